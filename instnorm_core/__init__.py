@@ -1,0 +1,6 @@
+"""Instance Normalization: a fast, exact implementation, and the tools to check others by it."""
+
+from instnorm_core.errors import InstNormError
+from instnorm_core.normalization import group_stats, instance_norm
+
+__all__ = ["InstNormError", "group_stats", "instance_norm"]

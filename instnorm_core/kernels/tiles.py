@@ -1,0 +1,65 @@
+"""Cutting a (groups, values) matrix into cache-sized tiles, and sharing them among threads.
+
+The cut depends on the shape alone, so no result depends on the number of threads.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+import torch
+
+TILE_VALUES = 2**18
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="instnorm")
+
+
+class Tile(NamedTuple):
+    """Whole rows or, where a row is longer than a tile, one piece of one row."""
+
+    rows: slice
+    columns: slice
+    piece: int
+
+    @property
+    def where(self) -> tuple[slice, slice]:
+        return self.rows, self.columns
+
+
+def pieces(width: int) -> int:
+    """Into how many tiles a row is cut."""
+    return -(-width // TILE_VALUES)
+
+
+@lru_cache(maxsize=64)
+def tiles(height: int, width: int) -> tuple[Tile, ...]:
+    step = max(1, TILE_VALUES // width)
+    return tuple(
+        Tile(slice(top, min(top + step, height)), slice(left, min(left + TILE_VALUES, width)), i)
+        for top in range(0, height, step)
+        for i, left in enumerate(range(0, width, TILE_VALUES))
+    )
+
+
+def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """`work(task)` for every task, on as many threads as torch is set to use."""
+    queue = iter(range(len(tasks)))
+    results: dict[int, Result] = {}
+
+    def drain() -> None:
+        for i in queue:
+            results[i] = work(tasks[i])
+
+    helpers = [_pool.submit(drain) for _ in range(min(torch.get_num_threads(), len(tasks)) - 1)]
+    # The caller works too and waits only for helpers that started. So a small call never queues
+    # behind a large one, and a forked process, whose pool has no threads, still finishes.
+    drain()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return [results[i] for i in range(len(tasks))]

@@ -1,0 +1,77 @@
+"""Instance Normalization of arrays and tensors.
+
+For sample n and channel c, over the M values of that channel:
+
+    mean = sum(x) / M      var = sum((x - mean)²) / M
+    y = weight[c] * (x - mean) / sqrt(var + eps) + bias[c]
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from instnorm_core.gradients import Normalize
+from instnorm_core.inputs import PerChannel, Values, checked_eps, float_tensor, like, per_channel
+from instnorm_core.kernels import kernel_for, portable
+from instnorm_core.kernels.formats import Array
+from instnorm_core.layout import layout_of, require_spread
+
+
+class Stats(NamedTuple):
+    """Means and variances, as arrays or as tensors."""
+
+    mean: Any
+    var: Any
+
+
+def instance_norm(
+    x: Values,
+    *,
+    batched: bool = True,
+    eps: float = 1e-5,
+    weight: PerChannel = None,
+    bias: PerChannel = None,
+) -> Values:
+    """Normalize each channel of each sample by its own mean and variance.
+
+    `x` is (N, C, ...) or, with `batched=False`, (C, ...), with one to three spatial axes. The
+    result has its kind, shape, dtype and device. `weight` and `bias` have a number per channel.
+    """
+    tensor = float_tensor(x)
+    layout = layout_of(tensor.shape, batched)
+    require_spread(layout)
+    eps = checked_eps(eps)
+    weight = per_channel("weight", weight, layout.channels)
+    bias = per_channel("bias", bias, layout.channels)
+    if not layout.groups:
+        y = tensor.clone()
+    elif _needs_grad(tensor, weight, bias):
+        y = Normalize.apply(tensor, weight, bias, layout, eps)  # type: ignore[no-untyped-call]
+    else:
+        y = kernel_for(tensor).normalize(tensor, layout.groups, eps, weight, bias)
+    return like(y, x)
+
+
+def group_stats(x: Array | Tensor, *, batched: bool = True) -> Stats:
+    """Each group's mean and biased variance, shaped (N, C), or (C,) when unbatched.
+
+    They are float64 (float32 on Apple GPUs), because a variance can outgrow its input's dtype.
+    """
+    tensor = float_tensor(x)
+    layout = layout_of(tensor.shape, batched)
+    require_spread(layout)
+    if not layout.groups:
+        mean = var = tensor.to(portable.widest(tensor))
+    elif _needs_grad(tensor):
+        mean, var = portable.moments(tensor.to(portable.widest(tensor)), layout.groups)
+    else:
+        mean, var = kernel_for(tensor).moments(tensor, layout.groups)
+    return Stats(*(like(part.reshape(layout.stats_shape), x) for part in (mean, var)))
+
+
+def _needs_grad(*tensors: Tensor | None) -> bool:
+    for tensor in tensors:
+        if tensor is not None and tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False

@@ -1,0 +1,28 @@
+import pytest
+import torch
+
+from instnorm_core.kernels import cpu, portable
+
+GPU = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and GPU is None:
+        pytest.skip("no CUDA or Apple GPU on this machine")
+
+
+@pytest.fixture(params=["cpu", pytest.param(GPU or "gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(
+    params=[
+        pytest.param((cpu, "cpu", 1), id="numba"),
+        pytest.param((portable, "cpu", 4), id="portable"),
+        pytest.param((portable, GPU, 4), id="gpu", marks=pytest.mark.gpu),
+    ]
+)
+def backend(request):
+    """A kernel, the device it runs on, and its error bound in rounding units."""
+    return request.param
