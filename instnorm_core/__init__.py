@@ -1,6 +1,7 @@
 """Instance Normalization: a fast, exact implementation, and the tools to check others by it."""
 
+from instnorm_core.analysis.agreement import compare_with_torch
 from instnorm_core.errors import InstNormError
 from instnorm_core.normalization import group_stats, instance_norm
 
-__all__ = ["InstNormError", "group_stats", "instance_norm"]
+__all__ = ["InstNormError", "compare_with_torch", "group_stats", "instance_norm"]

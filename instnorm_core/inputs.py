@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from instnorm_core.errors import InstNormError
 from instnorm_core.kernels.formats import Array
@@ -57,7 +58,7 @@ def from_array(x: Array) -> Tensor:
     ):
         x = x.astype(x.dtype.newbyteorder("="), order="C")
     # from_numpy warns about read-only arrays, although nothing here writes to its input.
-    return torch.from_numpy(x) if x.flags.writeable else torch.from_dlpack(x)
+    return torch.from_numpy(x) if x.flags.writeable else from_dlpack(x)
 
 
 def like(result: Tensor, x: Values) -> Values:

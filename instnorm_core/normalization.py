@@ -14,7 +14,6 @@ from torch import Tensor
 from instnorm_core.gradients import Normalize
 from instnorm_core.inputs import PerChannel, Values, checked_eps, float_tensor, like, per_channel
 from instnorm_core.kernels import kernel_for, portable
-from instnorm_core.kernels.formats import Array
 from instnorm_core.layout import layout_of, require_spread
 
 
@@ -53,7 +52,7 @@ def instance_norm(
     return like(y, x)
 
 
-def group_stats(x: Array | Tensor, *, batched: bool = True) -> Stats:
+def group_stats(x: Values, *, batched: bool = True) -> Stats:
     """Each group's mean and biased variance, shaped (N, C), or (C,) when unbatched.
 
     They are float64 (float32 on Apple GPUs), because a variance can outgrow its input's dtype.

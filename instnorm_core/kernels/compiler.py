@@ -13,7 +13,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _compile(function: F, fastmath: set[str], *, inline: bool) -> F:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "forceinline": inline}
+    options: Any = {
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": fastmath,
+        "forceinline": inline,
+    }
     try:
         return cast(F, numba.njit(cache=not inline, **options)(function))
     except RuntimeError:  # No folder is writable, so every process compiles afresh.

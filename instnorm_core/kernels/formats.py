@@ -4,6 +4,7 @@ A kernel sees float16 as int16 and bfloat16 as uint16, and converts each value i
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_instruction: Callable[..., Callable[..., Any]] = intrinsic
 _BITS = {torch.float16: torch.int16, torch.bfloat16: torch.uint16}
 _HALF, _FLOAT, _DOUBLE = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 _INT16, _INT32 = ir.IntType(16), ir.IntType(32)
@@ -37,7 +39,7 @@ def as_floats(x: torch.Tensor) -> NDArray[np.float64]:
     return x.detach().cpu().double().numpy()
 
 
-@intrinsic
+@_instruction
 def widen(_typing: Any, value: Any) -> Any:
     """A stored value as float64."""
 
@@ -54,7 +56,7 @@ def widen(_typing: Any, value: Any) -> Any:
     return types.float64(value), generate
 
 
-@intrinsic
+@_instruction
 def narrow(_typing: Any, value: Any, array: Any) -> Any:
     """A float64 rounded to the format of `array`."""
 

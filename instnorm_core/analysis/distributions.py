@@ -1,0 +1,151 @@
+"""What normalization does to the values, a step at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from instnorm_core.analysis.groups import Window, group_name
+from instnorm_core.analysis.histograms import Histogram, Lines, histogram
+from instnorm_core.case import Case, remembered
+from instnorm_core.kernels.formats import Array
+from instnorm_core.wording import count, number, span
+
+STAGES = {
+    "raw": "x",
+    "centred": "x − μ",
+    "scaled": "(x − μ) / √(σ² + ε)",
+    "affine": "γ (x − μ) / √(σ² + ε) + β",
+}
+POINT_GROUPS = 200
+HELD_BELOW = 0.99
+
+
+def stage_lines(case: Case, stage: str) -> Lines:
+    """Every stage is a straight line within a group, which is why shape survives."""
+    shift, scale, offset = Lines.identity(case.layout.groups)
+    if stage != "raw":
+        shift = case.stats.mean
+    if stage in ("scaled", "affine"):
+        spread = case.stats.var + case.eps
+        scale = np.divide(1, np.sqrt(spread), out=np.zeros_like(spread), where=spread != 0)
+    if stage == "affine":
+        scale = scale * np.tile(case.weight, case.layout.samples)
+        offset = np.tile(case.bias, case.layout.samples)
+    return Lines(shift, scale, offset)
+
+
+@remembered
+def pooled(case: Case, stage: str) -> Histogram:
+    """All values together. The first and the last stage count the real input and output."""
+    if stage in ("raw", "affine"):
+        return histogram(case.x if stage == "raw" else case.y)
+    return histogram(case.x, stage_lines(case, stage))
+
+
+@dataclass(frozen=True)
+class Ridges:
+    """The distribution of each group in a window: bin edges and counts."""
+
+    window: Window
+    edges: list[Array]
+    counts: list[Array]
+    left_out: int
+
+
+@remembered
+def _raw_ridges(case: Case, window: Window) -> list[Histogram]:
+    return [histogram(case.rows(case.x)[group], most_bins=48) for group in window.groups]
+
+
+@remembered
+def ridges(case: Case, window: Window, stage: str) -> Ridges:
+    raw, lines = _raw_ridges(case, window), stage_lines(case, stage)
+    edges = []
+    for group, own in zip(window.groups, raw, strict=True):
+        # A constant group is a spike. Dividing its one bin by sqrt(eps) would invent a width.
+        constant = case.stats.var[group] == 0
+        edges.append(
+            lines(np.full_like(own.edges, case.stats.mean[group]) if constant else own.edges, group)
+        )
+    return Ridges(
+        window, edges, [own.counts for own in raw], sum(own.below + own.above for own in raw)
+    )
+
+
+@dataclass(frozen=True)
+class Collapse:
+    """Some groups' (mean, std) in the input and at a stage, and a sentence about all groups."""
+
+    groups: Array
+    before: tuple[Array, Array]
+    after: tuple[Array, Array]
+    sentence: str
+
+
+@remembered
+def collapse(case: Case, window: Window, stage: str) -> Collapse:
+    mean, std = case.stats.mean, np.sqrt(case.stats.var)
+    lines = stage_lines(case, stage)
+    with np.errstate(all="ignore"):
+        new_mean = (mean - lines.shift) * lines.scale + lines.offset
+        new_std = std * abs(lines.scale)
+    sentence = "A NaN or an infinity spoils every group."
+    if (sound := np.isfinite(new_std)).any():
+        sentence = (
+            f"At this step the means {_reach(new_mean[sound])}, "
+            f"and the standard deviations {_reach(new_std[sound])}."
+        )
+    groups = _some_groups(window)
+    return Collapse(
+        groups, (mean[groups], std[groups]), (new_mean[groups], new_std[groups]), sentence
+    )
+
+
+@dataclass(frozen=True)
+class EpsEffect:
+    """Some groups' input variance, and what scaling leaves of it: var / (var + eps)."""
+
+    groups: Array
+    var: Array
+    kept: Array
+    eps: float
+    held: int
+    sentence: str
+
+
+@remembered
+def eps_effect(case: Case, window: Window) -> EpsEffect:
+    var = case.stats.var
+    with np.errstate(all="ignore"):
+        kept = np.where(var == 0, 0, 1 / (1 + case.eps / var))
+    held = int((kept < HELD_BELOW).sum())
+    lowest = int(np.argmin(np.nan_to_num(kept, nan=2)))
+    if np.isnan(kept[lowest]):
+        sentence = "No group has a variance to compare with ε."
+    elif held:
+        cause = "ε holds the variance" if case.eps else "Having no spread keeps the variance"
+        sentence = (
+            f"{cause} under {HELD_BELOW} in {held:,} of {count(len(var), 'group')}: "
+            f"{group_name(case.layout, lowest)} ends at {number(kept[lowest])}."
+        )
+    else:
+        shortfall = number(1 - kept[lowest], 2)
+        sentence = f"ε hardly matters here: no group ends more than {shortfall} under variance 1."
+    groups = np.union1d(_some_groups(window), [lowest])
+    return EpsEffect(groups, var[groups], kept[groups], case.eps, held, sentence)
+
+
+def _some_groups(window: Window) -> Array:
+    total = window.layout.groups
+    return np.union1d(
+        np.linspace(0, total - 1, min(total, POINT_GROUPS)).round().astype(int), window.groups
+    )
+
+
+def _reach(values: Array) -> str:
+    low, high = values.min(), values.max()
+    if low == high:
+        return f"are all {number(low)}"
+    if abs(low - 1) < 1e-3 and abs(high - 1) < 1e-3:
+        return "are all 1, to three decimals"
+    return f"run from {span(low, high)}"

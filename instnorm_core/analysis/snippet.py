@@ -1,0 +1,81 @@
+"""A script that repeats the check in plain NumPy and torch, and the files that it reads."""
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from instnorm_core.analysis.gaps import TOLERANCES
+from instnorm_core.case import Case
+from instnorm_core.inputs import dtype_name
+from instnorm_core.kernels.formats import Array
+
+_INLINE_CHANNELS = 16
+
+
+def exportable(tensor: Tensor) -> Array:
+    """A tensor as NumPy can hold it: bfloat16 becomes float32, exactly."""
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
+def snippet_files(case: Case) -> dict[str, Callable[[], io.BytesIO]]:
+    """The files that the snippet reads, each written only when it is asked for."""
+
+    def x_file() -> io.BytesIO:
+        np.save(file := io.BytesIO(), exportable(case.x))
+        return file
+
+    def layer_file() -> io.BytesIO:
+        np.savez(file := io.BytesIO(), allow_pickle=False, **_parameters(case))
+        return file
+
+    inline = case.layout.channels <= _INLINE_CHANNELS or not _parameters(case)
+    return {"x.npy": x_file} if inline else {"x.npy": x_file, "layer.npz": layer_file}
+
+
+def snippet(case: Case) -> str:
+    layout, parameters = case.layout, _parameters(case)
+    rtol, atol = TOLERANCES[case.x.dtype]
+    per_channel = f"[:, {', '.join(['None'] * layout.dims)}]"
+    options = f"{layout.channels}, eps=eps" + (", affine=True" if case.affine else "")
+    lines = [
+        "import numpy as np",
+        "import torch",
+        "",
+        f'x = np.load("x.npy")  # {layout}',
+        f"eps = {case.eps!r}",
+    ]
+    for name, values in parameters.items():
+        inline = layout.channels <= _INLINE_CHANNELS
+        lines.append(
+            f"{name} = np.array({values.tolist()})"
+            if inline
+            else f'{name} = np.load("layer.npz")["{name}"]'
+        )
+    lines += [
+        "",
+        f"x64, axes = x.astype(np.float64), {tuple(range(-layout.dims, 0))}",
+        "mean, var = x64.mean(axes, keepdims=True), x64.var(axes, keepdims=True)",
+        "std = np.sqrt(var + eps)" if case.eps else "std = np.where(var == 0, 1, np.sqrt(var))",
+        "expected = (x64 - mean) / std"
+        + (f" * weight{per_channel} + bias{per_channel}" if case.affine else ""),
+        "",
+        f"layer = torch.nn.{layout.torch_class}({options})",
+        f'layer.to("{case.x.device}", {case.parameter_dtype})',
+        *(
+            f"layer.{name}.data.copy_(torch.tensor({name}, dtype=layer.{name}.dtype))"
+            for name in parameters
+        ),
+        f'y = layer(torch.from_numpy(x).to("{case.x.device}", torch.{dtype_name(case.x.dtype)}))',
+        "y = y.detach().cpu().double().numpy()",
+        "",
+        'print("largest error of torch:", np.nanmax(np.abs(y - expected)))',
+        f'print("close:", np.allclose(y, expected, rtol={rtol}, atol={atol}, equal_nan=True))',
+    ]
+    return "\n".join(lines)
+
+
+def _parameters(case: Case) -> dict[str, Array]:
+    return {"weight": case.weight, "bias": case.bias} if case.affine else {}

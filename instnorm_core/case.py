@@ -1,0 +1,116 @@
+"""One tensor with one layer's settings, and what has been computed from them so far."""
+
+from collections.abc import Callable, Hashable
+from functools import wraps
+from threading import RLock
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+import torch
+from cachetools import LRUCache
+from torch import Tensor
+
+from instnorm_core.inputs import PerChannel, checked_eps, float_tensor, per_channel
+from instnorm_core.kernels.formats import Array, as_floats
+from instnorm_core.layout import layout_of, require_spread
+from instnorm_core.normalization import Stats, group_stats, instance_norm
+
+P = ParamSpec("P")
+Result = TypeVar("Result")
+
+_RESULTS_KEPT = 6
+
+
+def remembered(
+    compute: Callable[Concatenate["Case", P], Result],
+) -> Callable[Concatenate["Case", P], Result]:
+    """Keep a function's last few results on the case, so that they go when the case goes."""
+
+    @wraps(compute)
+    def recall(case: "Case", /, *args: P.args, **kwargs: P.kwargs) -> Result:
+        key = args, tuple(kwargs.items())
+        with case.lock:
+            results = case.results.setdefault(compute, LRUCache(_RESULTS_KEPT))
+            if key not in results:
+                results[key] = compute(case, *args, **kwargs)
+            return results[key]  # type: ignore[no-any-return]
+
+    return recall
+
+
+class Case:
+    """What every analysis takes. Per-group results are flat host arrays, in (n, c) order."""
+
+    def __init__(
+        self,
+        x: Array | Tensor,
+        *,
+        batched: bool = True,
+        eps: float = 1e-5,
+        weight: PerChannel = None,
+        bias: PerChannel = None,
+    ) -> None:
+        self.x = float_tensor(x).detach().contiguous()
+        self.layout = layout_of(self.x.shape, batched)
+        require_spread(self.layout)
+        self.eps = checked_eps(eps)
+        self.affine = weight is not None or bias is not None
+        self.weight = self._parameter("weight", weight, default=1.0)
+        self.bias = self._parameter("bias", bias, default=0.0)
+        self.lock = RLock()
+        self.results: dict[Hashable, LRUCache[Hashable, Any]] = {}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments that give another tensor this case's settings."""
+        affine = {"weight": self.weight, "bias": self.bias} if self.affine else {}
+        return {"batched": self.layout.batched, "eps": self.eps, **affine}
+
+    @property
+    @remembered
+    def y(self) -> Tensor:
+        return instance_norm(self.x, **self.options)
+
+    @property
+    @remembered
+    def torch_y(self) -> Tensor:
+        """The output of torch's own module, on the same device."""
+        module = getattr(torch.nn, self.layout.torch_class)(
+            self.layout.channels,
+            eps=self.eps,
+            affine=self.affine,
+            device=self.x.device,
+            dtype=self.parameter_dtype,
+        )
+        values = {"weight": self.weight, "bias": self.bias}
+        with torch.no_grad():
+            for name, parameter in module.named_parameters():
+                parameter.copy_(torch.tensor(values[name], dtype=parameter.dtype))
+            return module(self.x)  # type: ignore[no-any-return]
+
+    @property
+    def parameter_dtype(self) -> torch.dtype:
+        """16-bit input gets float32 parameters, as under mixed precision."""
+        return torch.promote_types(self.x.dtype, torch.float32)
+
+    @property
+    @remembered
+    def stats(self) -> Stats:
+        return self._flat_stats(self.x)
+
+    @property
+    @remembered
+    def output_stats(self) -> Stats:
+        return self._flat_stats(self.y)
+
+    def rows(self, tensor: Tensor) -> Tensor:
+        """`x`, or a tensor of its shape, with a row per group."""
+        return tensor.reshape(self.layout.groups, self.layout.group_size)
+
+    def _flat_stats(self, tensor: Tensor) -> Stats:
+        stats = group_stats(tensor, batched=self.layout.batched)
+        return Stats(*(as_floats(part).ravel() for part in stats))
+
+    def _parameter(self, name: str, values: PerChannel, default: float) -> Array:
+        checked = per_channel(name, values, self.layout.channels)
+        return np.full(self.layout.channels, default) if checked is None else as_floats(checked)

@@ -1,0 +1,1 @@
+"""Where tensors come from: generators, sample photos and files."""

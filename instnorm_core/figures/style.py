@@ -1,0 +1,162 @@
+"""The palette, the frame that every figure shares, and the way figures travel to a browser."""
+
+import base64
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from instnorm_core.kernels.formats import Array
+from instnorm_core.wording import number
+
+Figure = dict[str, Any]
+Part = dict[str, Any]  # A trace, an axis or a shape.
+
+# Okabe and Ito's colours for colour-blind readers, with a violet for the yellow that white hides.
+PALETTE = ("#3B82C4", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#9C8ADE")
+OURS, TORCH, NEUTRAL, WARNING = PALETTE[0], PALETTE[1], "#8A94A3", PALETTE[5]
+GRID = "rgba(138,148,163,0.22)"
+_DIVERGING = ("#2166AC", "#7FB6D9", "#F4F2EE", "#F2A375", "#B2382B")
+_SEQUENTIAL = ("#27305F", "#2E6CA4", "#4BA9B8", "#A8DBC0", "#F6F7E4")
+MARGIN = {"l": 52, "r": 12, "t": 32, "b": 42}
+
+
+def group_colour(group: int) -> str:
+    return PALETTE[group % len(PALETTE)]
+
+
+def figure(title: str, traces: list[Part], *, height: int = 280, **layout: Any) -> Figure:
+    """Margins are fixed, because plotly draws a figure twice to fit them."""
+    frame = {
+        "title": {
+            "text": title,
+            "font": {"size": 14, "weight": 600},
+            "x": 0,
+            "y": 1,
+            "pad": {"t": 6, "l": 2},
+            "yanchor": "top",
+        },
+        "height": height,
+        "margin": MARGIN,
+        "showlegend": False,
+        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "top"},
+        "hovermode": "closest",
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+    }
+    return {"data": traces, "layout": frame | layout}
+
+
+def axis(title: str = "", **options: Any) -> Part:
+    look = {
+        "gridcolor": GRID,
+        "zerolinecolor": GRID,
+        "zerolinewidth": 2,
+        "exponentformat": "e",
+        "minexponent": 4,
+    }
+    return look | ({"title": {"text": title, "font": {"size": 12}}} if title else {}) | options
+
+
+def labelled_axis(
+    places: Sequence[float] | Array, labels: Sequence[str], title: str = "", **options: Any
+) -> Part:
+    ticks = {
+        "tickvals": list(places),
+        "ticktext": list(labels),
+        "showgrid": False,
+        "zeroline": False,
+    }
+    return axis(title, **ticks | options)
+
+
+def line(x: Any, y: Any, colour: str, width: float = 2, **options: Any) -> Part:
+    look = {"type": "scatter", "mode": "lines", "line": {"color": colour, "width": width}}
+    return look | {"x": x, "y": y, "hoverinfo": "skip"} | options
+
+
+def finite_range(values: Array) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+
+def colours(low: float, high: float, centre: float = 0.0) -> Part:
+    """A heatmap's colour scale: two hues where the values lie on both sides of `centre`."""
+    scale = _SEQUENTIAL
+    if low < centre < high:
+        reach = max(centre - low, high - centre)
+        scale, low, high = _DIVERGING, centre - reach, centre + reach
+    elif low == high:
+        high = low + max(1, abs(low))
+    return {
+        "colorscale": [[i / (len(scale) - 1), colour] for i, colour in enumerate(scale)],
+        "zmin": low,
+        "zmax": high,
+        "colorbar": {
+            "thickness": 8,
+            "outlinewidth": 0,
+            "xpad": 4,
+            "ypad": 0,
+            "nticks": 6,
+            "exponentformat": "e",
+            "minexponent": 4,
+            "tickfont": {"size": 11},
+        },
+    }
+
+
+def colourbar_margin(low: float, high: float) -> Part:
+    """Room for a colour bar whose labels tell `low` from `high`."""
+    return MARGIN | {"r": 92 if origin(low, high) else 60}
+
+
+def origin(low: float, high: float) -> float:
+    """A round number to measure from where the spread is tiny beside the values, or else 0."""
+    size = max(abs(low), abs(high))
+    spread = max(high - low, size * 1e-14)
+    if not 0 < spread < size * 1e-3:
+        return 0.0
+    return round(low / 2 + high / 2, -math.floor(math.log10(spread)) - 1)
+
+
+def measured_from(name: str, start: float) -> str:
+    return f"{name} {'−' if start > 0 else '+'} {number(abs(start), 15)}" if start else name
+
+
+def compact(values: Array) -> Array:
+    """As float32, which halves what is sent, unless that would hide the differences."""
+    low, high = finite_range(values)
+    fits = 1e-30 < max(-low, high) < 1e38 and not origin(low, high)
+    return values.astype(np.float32) if fits else values
+
+
+def region(
+    x: tuple[float, float] | None,
+    y: tuple[float, float],
+    samples: range,
+    channels: range,
+    block: tuple[int, int] = (1, 1),
+) -> Part:
+    """Tell the chart component which groups an area shows: channels along x, samples along y.
+
+    Figures list these in `layout.meta.regions`. Hovering a group lights its `block` of
+    (samples, channels) in every region that holds it. An `x` of None is the full width. Markers
+    take part too, by carrying (sample, channel) as their `customdata`.
+    """
+    spans = {"samples": [samples.start, samples.stop], "channels": [channels.start, channels.stop]}
+    return {"x": x, "y": y, "block": block, **spans}
+
+
+def to_json(spec: Figure) -> str:
+    """Arrays go as plotly.js's typed arrays, which are smaller and quicker to read than text."""
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        array = np.ascontiguousarray(value, np.float64 if value.dtype == np.int64 else None)
+        typed = {"dtype": array.dtype.str[1:], "bdata": base64.b64encode(array.data).decode()}
+        return typed | {"shape": ",".join(map(str, array.shape))}
+
+    return json.dumps(spec, default=encode, separators=(",", ":"), ensure_ascii=False)

@@ -1,0 +1,30 @@
+"""Numbers and counts as they appear in sentences."""
+
+import math
+
+
+def number(value: float, digits: int = 3) -> str:
+    """A short form: 0.5, 1,230, 2.4e-7."""
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    if 10**digits <= abs(value) + 0.5 < 1e7:
+        return f"{value:,.0f}"
+    mantissa, _, exponent = f"{value + 0.0:.{digits}g}".partition("e")
+    return f"{mantissa}e{int(exponent)}" if exponent else mantissa
+
+
+def digits_for(size: float, spread: float, digits: int = 3) -> int:
+    """How many digits numbers of some size need for `digits` digits of their spread to show."""
+    if not 0 < spread < abs(size) < math.inf:
+        return digits
+    return min(17, digits + int(math.log10(abs(size)) - math.log10(spread)))
+
+
+def span(low: float, high: float) -> str:
+    """A range, with enough digits to tell its ends apart."""
+    digits = digits_for(max(abs(low), abs(high)), float(high) - float(low))
+    return f"{number(low, digits)} to {number(high, digits)}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
