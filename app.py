@@ -1,0 +1,21 @@
+"""The dashboard. Start it with `streamlit run app.py`."""
+
+import streamlit as st
+
+from instnorm_ui import shell
+from instnorm_ui.chart import plotly_route
+from instnorm_ui.server import lifespan
+
+
+def main() -> None:
+    pages = [
+        st.Page("pages/groups.py", title="Groups", default=True),
+        st.Page("pages/distributions.py", title="Distributions"),
+        st.Page("pages/match.py", title="Match"),
+        st.Page("pages/by_hand.py", title="By hand", url_path="by-hand"),
+    ]
+    shell.run(st.navigation(pages, position="top"))
+
+
+# Without st.App, Streamlit would skip this file on a cold link into `pages/`.
+app = st.App(main, routes=[plotly_route()], lifespan=lifespan)

@@ -1,0 +1,1 @@
+"""The Streamlit side: sidebar, sessions, the chart component and the launcher."""

@@ -1,0 +1,82 @@
+"""Widgets that live in the URL, and a warning when a link asks for a value that they refuse."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from instnorm_ui.text import plain
+
+Value = TypeVar("Value")
+
+
+def open_link() -> None:
+    """Remember what the link asked for. Streamlit drops invalid values without a word."""
+    st.session_state.setdefault("link_asked", st.query_params.to_dict())
+    st.session_state.link_refused = []
+    if unreadable := [
+        key for key, text in st.query_params.items() if not math.isfinite(_number(text) or 0)
+    ]:
+        for key in unreadable:  # A number field fails on these before it checks its range.
+            del st.query_params[key]
+        st.rerun()
+
+
+def bound(widget: Callable[..., Value], label: str, key: str, **options: Any) -> Value:
+    """A widget whose value is the URL's `key`."""
+    value = widget(label, key=key, bind="query-params", **options)
+    asked = st.session_state.link_asked.pop(key, None)
+    if asked is not None and not _same(asked, value):
+        st.session_state.link_refused.append(
+            f"The link's {key}={asked[:40]} isn't valid: {_rule(value, options)}. "
+            f"Using {value} instead."
+        )
+    return value
+
+
+def choice(
+    label: str, key: str, options: list[str], default: str | None = None, **more: Any
+) -> str:
+    """One of a few options, all in view."""
+    default = default or options[0]
+    return str(
+        bound(
+            st.segmented_control,
+            label,
+            key,
+            options=options,
+            default=default,
+            required=True,
+            **more,
+        )
+    )
+
+
+def refusals() -> str:
+    """Markdown about this run's refused values."""
+    return "  \n".join(map(plain, st.session_state.link_refused))
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _same(asked: str, value: object) -> bool:
+    if isinstance(value, bool):
+        return asked.lower() == str(value).lower()
+    return value in (asked, _number(asked))
+
+
+def _rule(value: object, options: dict[str, Any]) -> str:
+    if "options" in options:
+        return "it takes one of " + ", ".join(map(str, options["options"]))
+    if isinstance(value, bool):
+        return "it takes true or false"
+    if isinstance(value, str):
+        return "numbers must be finite"
+    kind = "a whole number" if isinstance(value, int) else "a number"
+    return f"it takes {kind} from {options['min_value']:,} to {options['max_value']:,}"

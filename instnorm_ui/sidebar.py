@@ -1,0 +1,156 @@
+"""The one sidebar: widgets in, one frozen `Settings` and a `Pick` out."""
+
+from typing import Any
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from instnorm_core.analysis.groups import Pick
+from instnorm_core.data.files import Loaded
+from instnorm_core.data.generated import KINDS, PHOTOS
+from instnorm_core.inputs import DTYPES, dtype_name
+from instnorm_core.layout import MAX_VALUES, SPATIAL_AXES, Layout
+from instnorm_core.settings import Settings, Source, devices, parse_numbers
+from instnorm_ui import upload
+from instnorm_ui.link import bound, choice
+
+_DEFAULT_SIZES = {"N": 2, "C": 3, "L": 4, "D": 2, "H": 4, "W": 4}
+_PHOTO_SIDE = 192
+_AS_LOADED = "as loaded"
+
+
+def sidebar() -> tuple[Settings, Pick]:
+    """Draw every widget before checking any, so that a mistake can always be corrected."""
+    with st.sidebar:
+        tensor, picked, folded, files = (st.container() for _ in range(4))
+    with files:
+        loaded = upload.uploader()
+    with tensor:
+        data, shape, batched, seed = _tensor(loaded)
+    with folded, st.expander("ε, affine, dtype and device"):
+        eps = bound(
+            st.number_input,
+            "ε",
+            "eps",
+            min_value=0.0,
+            max_value=1e30,
+            value=1e-5,
+            step=1e-5,
+            format="%g",
+        )
+        affine = bound(st.toggle, "Affine γ and β", "affine")
+        repeats = "One number per channel. A short list repeats."
+        gamma = bound(
+            st.text_input, "γ", "gamma", value="0.5, 1, 2", disabled=not affine, help=repeats
+        )
+        beta = bound(
+            st.text_input, "β", "beta", value="-1, 0, 1", disabled=not affine, help=repeats
+        )
+        dtype = _dtype(data)
+        device = choice("Device", "device", devices())
+    source = Source(data, shape, batched, seed, dtype, device)
+    source.check()
+    with picked:
+        pick = _pick(source.layout)
+    if not affine:
+        return Settings(source, eps), pick
+    return Settings(source, eps, parse_numbers("γ", gamma), parse_numbers("β", beta)), pick
+
+
+def set_layout(layout: Layout) -> None:
+    """Put a shape into the sidebar. Call it from a callback."""
+    st.session_state.update(dict(zip(layout.axes, layout.shape, strict=True)))
+    st.session_state.update(dims=f"{layout.dims}d", batched=layout.batched)
+    if st.session_state.data == upload.UPLOAD:
+        st.session_state.data = KINDS[0]
+
+
+def _tensor(loaded: Loaded | None) -> tuple[str | Loaded, tuple[int, ...], bool, int]:
+    shape_area = st.container()
+    row = _row()
+    kind: Any = bound(
+        row.selectbox,
+        "Data",
+        "data",
+        options=[*KINDS, upload.UPLOAD],
+        on_change=_make_room_for_photos,
+    )
+    seed = bound(
+        row.number_input,
+        "Seed",
+        "seed",
+        min_value=0,
+        max_value=2**32 - 1,
+        value=0,
+        width=76,
+        disabled=kind == upload.UPLOAD,
+    )
+    with shape_area:
+        if kind == upload.UPLOAD and loaded:
+            return loaded, tuple(loaded.tensor.shape), upload.reading(loaded), 0
+        shape, batched = _shape()
+    if kind == upload.UPLOAD:
+        st.info("No file is loaded yet, so this is generated data. Upload one below.")
+        kind = KINDS[0]
+    return kind, shape, batched, seed
+
+
+def _shape() -> tuple[tuple[int, ...], bool]:
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        dims = choice("Dimensions", "dims", ["1d", "2d", "3d"], "2d", label_visibility="collapsed")
+        batched = bound(st.toggle, "Batched", "batched", value=True)
+    sizes = []
+    for axes in ("NC" if batched else "C", SPATIAL_AXES[int(dims[0])]):
+        row = _row()
+        for axis in axes:
+            size = _DEFAULT_SIZES[axis]
+            sizes.append(
+                bound(
+                    row.number_input,
+                    axis,
+                    axis,
+                    min_value=1,
+                    max_value=MAX_VALUES,
+                    value=size,
+                    persist_state="session",
+                )
+            )
+    return tuple(sizes), batched
+
+
+def _make_room_for_photos() -> None:
+    """Nobody recognizes a photo at the default 4 × 4."""
+    state = st.session_state
+    if state.data == PHOTOS and all(state.get(axis) == _DEFAULT_SIZES[axis] for axis in "HW"):
+        state.update(H=_PHOTO_SIDE, W=_PHOTO_SIDE)
+
+
+def _dtype(data: str | Loaded) -> str:
+    """A file has a setting of its own, so that it is never converted unless the user asks."""
+    if not isinstance(data, Loaded):
+        return str(
+            bound(st.selectbox, "dtype", "dtype", options=list(DTYPES), persist_state="session")
+        )
+    chosen = st.selectbox(
+        "dtype", [_AS_LOADED, *DTYPES], key=f"dtype_{id(data)}", persist_state="session"
+    )
+    return dtype_name(data.tensor.dtype) if chosen == _AS_LOADED else chosen
+
+
+def _pick(layout: Layout) -> Pick:
+    fields = {
+        "sample": ("Pick n", layout.samples),
+        "channel": ("Pick c", layout.channels),
+        "value": ("Pick value", layout.group_size),
+    }
+    row = _row()
+    return Pick(
+        *(
+            bound(row.number_input, label, key, min_value=0, max_value=size - 1, value=0)
+            for key, (label, size) in fields.items()
+        )
+    )
+
+
+def _row() -> DeltaGenerator:
+    return st.container(horizontal=True, gap="xsmall")

@@ -1,0 +1,86 @@
+"""What a page draws: the sidebar's settings, the case built from them, and the picked group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import streamlit as st
+
+from instnorm_core.analysis.groups import Pick, Tiles, Window
+from instnorm_core.case import Case
+from instnorm_core.data.generated import PHOTOS
+from instnorm_core.data.photos import CREDIT_LINE
+from instnorm_core.figures.style import Figure
+from instnorm_core.figures.tiles import value_at
+from instnorm_core.layout import Layout
+from instnorm_core.settings import Settings
+from instnorm_ui.chart import charts
+from instnorm_ui.text import note
+
+
+@dataclass(frozen=True)
+class View:
+    settings: Settings
+    pick: Pick
+
+    @property
+    def layout(self) -> Layout:
+        return self.settings.source.layout
+
+    @property
+    def window(self) -> Window:
+        return Window.around(self.layout, self.pick)
+
+    @property
+    def case(self) -> Case:
+        """Built on first use. A session keeps one, and its tensor outlives a change of ε."""
+        held, case = st.session_state.pop("case", (None, None))
+        if held != self.settings:
+            x = case.x if held and held.source == self.settings.source else None
+            del case
+            case = self.settings.case(x)
+        st.session_state.case = self.settings, case
+        return case  # type: ignore[no-any-return]
+
+    def charts(
+        self,
+        key: str,
+        figures: Sequence[Figure],
+        *,
+        zoom: object = None,
+        tiles: Tiles | None = None,
+    ) -> None:
+        """Charts in which a click picks a group or, among `tiles`, a value.
+
+        Zoom outlasts a new seed or ε, but not other data or a change of `zoom`.
+        """
+
+        def pick(click: dict[str, Any]) -> None:
+            st.session_state.update(sample=click["sample"], channel=click["channel"])
+            if tiles:
+                st.session_state.value = value_at(tiles, *click["within"])
+
+        source = self.settings.source
+        revision = hash((source.data, source.layout, tiles and tiles.window, zoom))
+        charts(key, figures, revision=revision, pick=self.pick, on_click=pick)
+
+    def heading(self, title: str, lead: str) -> None:
+        """The page's question, its answer, and what it was computed on."""
+        source = self.settings.source
+        st.subheader(title, anchor=False)
+        facts = (
+            f"torch.nn.{self.layout.torch_class}",
+            str(self.layout),
+            source.dtype,
+            f"ran on {source.device}",
+        )
+        st.markdown(f"{lead}  \n" + " ".join(f":gray-badge[{fact}]" for fact in facts))
+
+    def credit(self) -> None:
+        if self.settings.source.data == PHOTOS:
+            note(CREDIT_LINE)
+
+
+def current() -> View:
+    """This run's view, for a page script."""
+    return st.session_state.view  # type: ignore[no-any-return]

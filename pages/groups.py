@@ -1,0 +1,65 @@
+"""Which values share a mean and a variance?"""
+
+import pandas as pd
+import streamlit as st
+
+from instnorm_core.analysis import groups
+from instnorm_core.figures.maps import group_map
+from instnorm_core.figures.tiles import DETAIL_VALUES, GRID_VALUES, tile_figures
+from instnorm_core.wording import count, number
+from instnorm_ui.text import note
+from instnorm_ui.view import current
+
+view = current()
+case, layout, pick = view.case, view.layout, view.pick
+
+view.heading(
+    "Which values share a mean and a variance?",
+    f"The values in one frame do: **{count(layout.groups, 'group')}** of "
+    f"**{layout.group_size:,} values** each, normalized separately.",
+)
+grid = groups.tiles(case, view.window, GRID_VALUES)
+view.charts("grid", tile_figures(grid), tiles=grid)
+note(
+    view.window.omission,
+    grid.omission,
+    "A frame stacks its depth slices from top to bottom." if layout.dims == 3 else "",
+    "Hover to find a group in every chart. Click to pick a value, or type one in the sidebar.",
+)
+
+worked = groups.worked_value(case, pick)
+with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+    st.markdown(
+        f"**x[{', '.join(map(str, worked.index))}]** becomes  \n"
+        f"**{number(worked.ours, 8)}** here, and  \n**{number(worked.torch, 8)}** in torch.",
+        width="content",
+    )
+    st.latex(worked.latex)
+detail = groups.tiles(case, groups.Window.around(layout, pick, budget=1), DETAIL_VALUES)
+view.charts("detail", tile_figures(detail, pick), tiles=detail)
+note(detail.omission)
+
+overview = groups.overview(case)
+view.charts(
+    "maps",
+    [
+        group_map("Mean μ of each group", overview.mean),
+        group_map("Standard deviation σ of each group", overview.std),
+    ],
+)
+note(overview.sentence, overview.mean.omission)
+
+with st.expander("Table of every group", key="table", on_change="rerun") as section:
+    if section.open:
+        table = pd.DataFrame(groups.table(case), copy=False)
+        digits = {name: st.column_config.NumberColumn(format="%.7g") for name in table.columns[2:]}
+        st.dataframe(
+            table, hide_index=True, column_config=digits, lazy=True, alt="Statistics of every group"
+        )
+        st.download_button(
+            "Download CSV",
+            lambda: table.to_csv(index=False),
+            "groups.csv",
+            "text/csv",
+            on_click="ignore",
+        )

@@ -1,0 +1,62 @@
+"""Does our output match torch's and, if not, which one is off?"""
+
+import streamlit as st
+
+from instnorm_core.analysis.agreement import agreement, error_map
+from instnorm_core.analysis.snippet import snippet, snippet_files
+from instnorm_core.analysis.sweep import SWEEPS, sweep
+from instnorm_core.figures.errors import error_histogram, sweep_chart
+from instnorm_core.figures.maps import group_map
+from instnorm_ui.link import choice
+from instnorm_ui.text import markdown_table, note
+from instnorm_ui.view import current
+
+view = current()
+case = view.case
+report = agreement(case)
+
+view.heading(
+    "Does it match torch?",
+    "Our kernel and torch's module, each also checked against the formula in float64.",
+)
+alert, icon = {
+    "matches": (st.success, "check_circle"),
+    "torch_rounding": (st.info, "info"),
+    "differs": (st.warning, "warning"),
+}[report.verdict]
+alert(f"**{report.sentence}**  \n{report.reason}", icon=f":material/{icon}:")
+
+errors = error_map(case)
+view.charts(
+    "errors",
+    [
+        error_histogram(report),
+        group_map(
+            "Ours vs torch in each group, in rounding units", errors, from_zero=True, height=280
+        ),
+    ],
+)
+st.markdown(markdown_table(report.table()))
+note(
+    f"A rounding unit is {report.dtype}'s machine epsilon times the largest of 1, y, γ and β in "
+    "size, so correct rounding is within ½ of one. Identical to float64 means after rounding that "
+    f"to {report.dtype}.",
+    errors.omission,
+)
+
+with st.expander(
+    "Where do the two part ways?", key="sweep", on_change="rerun", bind="query-params"
+) as section:
+    if section.open:
+        result = sweep(case, choice("Sweep", "over", list(SWEEPS)))
+        view.charts("sweep_chart", [sweep_chart(result)], zoom=result.over)
+        note(result.sentence, result.sample)
+
+with st.expander(
+    "Check it yourself, in plain NumPy and torch", key="snippet", on_change="rerun"
+) as section:
+    if section.open:
+        st.code(snippet(case))
+        with st.container(horizontal=True):
+            for name, write in snippet_files(case).items():
+                st.download_button(name, write, name, icon=":material/download:", on_click="ignore")

@@ -1,0 +1,106 @@
+"""A real server and a real Chromium, for the browser tests and the browser benchmarks."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+ROOT = Path(__file__).parents[2]
+CHROMIUM = os.environ.get("CHROMIUM") or next(
+    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+)
+_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+STREAMLIT = (sys.executable, "-m", "streamlit", "run")
+_IDLE = """() =>
+  document.querySelector('[data-testid=stApp]')?.dataset.testScriptState == 'notRunning'
+  && document.querySelector('[data-testid=stMain] :is(h3, [data-testid=stAlert])')
+  && !document.querySelector('[data-testid=stSkeleton], .instnorm-charts:empty')
+  && [...document.querySelectorAll('.instnorm-panel')].every(panel => panel.dataset.draws)"""
+
+
+@contextmanager
+def serve(*flags, command=(*STREAMLIT, str(ROOT / "app.py")), **options):
+    """Start a server from an empty folder, and yield its process, with its address as `url`."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [*command, *flags, f"--server.port={port}", "--server.headless=true"]
+    with tempfile.TemporaryDirectory() as folder:
+        server = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, **options)
+        server.url = f"http://127.0.0.1:{port}"
+        try:
+            _wait_for(server)
+            yield server
+        finally:
+            server.kill()
+            server.wait()
+
+
+def _wait_for(server):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for _ in range(2400):
+        assert server.poll() is None, "the server stopped"
+        try:
+            return opener.open(server.url).close()
+        except urllib.error.HTTPError:
+            return None
+        except OSError:
+            time.sleep(0.05)
+    raise TimeoutError("the server didn't start")
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
+
+
+def settle(page):
+    """Wait until the script has finished and every chart is drawn."""
+    for _ in range(2):
+        page.wait_for_timeout(250)
+        page.wait_for_function(_IDLE, timeout=120_000)
+
+
+def enter(page, label, value):
+    field = page.get_by_label(label, exact=True).and_(page.locator("input"))
+    field.fill(str(value))
+    field.press("Enter")
+    settle(page)
+
+
+def go_to(page, title):
+    page.get_by_role("link", name=title).first.click()
+    settle(page)
+
+
+def panel(page, title):
+    return page.locator(f'.instnorm-panel[aria-label^="{title}"]')
+
+
+def point_in(chart, x, y):
+    """Where the data coordinates (x, y) of a chart are on the screen."""
+    chart.scroll_into_view_if_needed()
+    return chart.evaluate(
+        """(panel, [x, y]) => {
+            const {xaxis, yaxis} = panel.firstChild._fullLayout;
+            const box = panel.getBoundingClientRect();
+            return [box.left + xaxis._offset + xaxis.d2p(x),
+                    box.top + yaxis._offset + yaxis.d2p(y)];
+        }""",
+        [x, y],
+    )
