@@ -10,10 +10,11 @@ import torch
 from cachetools import LRUCache
 from torch import Tensor
 
-from instnorm_core.inputs import PerChannel, checked_eps, float_tensor, per_channel
+from instnorm_core.inputs import PerChannel, checked_eps, checked_running, float_tensor, per_channel
+from instnorm_core.kernels import kernel_for
 from instnorm_core.kernels.formats import Array, as_floats
 from instnorm_core.layout import layout_of, require_spread
-from instnorm_core.normalization import Stats, group_stats, instance_norm
+from instnorm_core.normalization import Stats, instance_norm
 
 P = ParamSpec("P")
 Result = TypeVar("Result")
@@ -49,10 +50,15 @@ class Case:
         eps: float = 1e-5,
         weight: PerChannel = None,
         bias: PerChannel = None,
+        running: Stats | None = None,
     ) -> None:
         self.x = float_tensor(x).detach().contiguous()
         self.layout = layout_of(self.x.shape, batched)
-        require_spread(self.layout)
+        self.running = None
+        if running is None:
+            require_spread(self.layout)
+        else:
+            self.running = Stats(*map(as_floats, checked_running(running, self.layout.channels)))
         self.eps = checked_eps(eps)
         self.affine = weight is not None or bias is not None
         self.weight = self._parameter("weight", weight, default=1.0)
@@ -64,7 +70,15 @@ class Case:
     def options(self) -> dict[str, Any]:
         """The keyword arguments that give another tensor this case's settings."""
         affine = {"weight": self.weight, "bias": self.bias} if self.affine else {}
-        return {"batched": self.layout.batched, "eps": self.eps, **affine}
+        return {"batched": self.layout.batched, "eps": self.eps, "running": self.running, **affine}
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """The per-channel arrays in use, under the names that torch's module has for them."""
+        named = {"weight": self.weight, "bias": self.bias} if self.affine else {}
+        if self.running:
+            named |= {"running_mean": self.running.mean, "running_var": self.running.var}
+        return named
 
     @property
     @remembered
@@ -79,14 +93,14 @@ class Case:
             self.layout.channels,
             eps=self.eps,
             affine=self.affine,
+            track_running_stats=bool(self.running),
             device=self.x.device,
             dtype=self.parameter_dtype,
         )
-        values = {"weight": self.weight, "bias": self.bias}
         with torch.no_grad():
-            for name, parameter in module.named_parameters():
-                parameter.copy_(torch.tensor(values[name], dtype=parameter.dtype))
-            return module(self.x)  # type: ignore[no-any-return]
+            for name, values in self.parameters.items():
+                getattr(module, name).copy_(torch.tensor(values, dtype=self.parameter_dtype))
+            return module.eval()(self.x)  # type: ignore[no-any-return]
 
     @property
     def parameter_dtype(self) -> torch.dtype:
@@ -99,6 +113,13 @@ class Case:
         return self._flat_stats(self.x)
 
     @property
+    def applied(self) -> Stats:
+        """The statistics that normalize each group: its own, or its channel's running ones."""
+        if self.running:
+            return Stats(*(np.tile(part, self.layout.samples) for part in self.running))
+        return self.stats
+
+    @property
     @remembered
     def output_stats(self) -> Stats:
         return self._flat_stats(self.y)
@@ -108,8 +129,7 @@ class Case:
         return tensor.reshape(self.layout.groups, self.layout.group_size)
 
     def _flat_stats(self, tensor: Tensor) -> Stats:
-        stats = group_stats(tensor, batched=self.layout.batched)
-        return Stats(*(as_floats(part).ravel() for part in stats))
+        return Stats(*map(as_floats, kernel_for(tensor).moments(tensor, self.layout.groups)))
 
     def _parameter(self, name: str, values: PerChannel, default: float) -> Array:
         checked = per_channel(name, values, self.layout.channels)

@@ -97,3 +97,17 @@ def per_channel(name: str, values: PerChannel, channels: int) -> Tensor | None:
             "which decides which axis holds the channels."
         )
     return values
+
+
+def checked_running(running: Any, channels: int) -> tuple[Tensor, Tensor]:
+    """Running statistics: a mean and a variance for each channel."""
+    rule = "Running statistics are a (mean, var) pair"
+    if not isinstance(running, tuple | list) or len(running) != 2:
+        raise InstNormError(f"{rule}, but got a {type(running).__name__}. Pass Stats(mean, var).")
+    mean = per_channel("The running mean", running[0], channels)
+    var = per_channel("The running variance", running[1], channels)
+    if mean is None or var is None:
+        raise InstNormError(f"{rule}, but got None in it. An untracked layer has running=None.")
+    if (var < 0).any():
+        raise InstNormError(f"{rule}, but got a negative variance. Are the two swapped?")
+    return mean, var

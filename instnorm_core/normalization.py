@@ -12,7 +12,15 @@ import torch
 from torch import Tensor
 
 from instnorm_core.gradients import Normalize
-from instnorm_core.inputs import PerChannel, Values, checked_eps, float_tensor, like, per_channel
+from instnorm_core.inputs import (
+    PerChannel,
+    Values,
+    checked_eps,
+    checked_running,
+    float_tensor,
+    like,
+    per_channel,
+)
 from instnorm_core.kernels import kernel_for, portable
 from instnorm_core.layout import layout_of, require_spread
 
@@ -31,20 +39,30 @@ def instance_norm(
     eps: float = 1e-5,
     weight: PerChannel = None,
     bias: PerChannel = None,
+    running: Stats | None = None,
 ) -> Values:
     """Normalize each channel of each sample by its own mean and variance.
 
     `x` is (N, C, ...) or, with `batched=False`, (C, ...), with one to three spatial axes. The
     result has its kind, shape, dtype and device. `weight` and `bias` have a number per channel.
+    With `running`, a (mean, var) pair of the same shape, those statistics are used instead of
+    the input's, as in a tracking module's eval mode.
     """
     tensor = float_tensor(x)
     layout = layout_of(tensor.shape, batched)
-    require_spread(layout)
     eps = checked_eps(eps)
     weight = per_channel("weight", weight, layout.channels)
     bias = per_channel("bias", bias, layout.channels)
-    if not layout.groups:
+    if running is None:
+        require_spread(layout)
+    if not layout.size:
         y = tensor.clone()
+    elif running is not None:
+        mean, var = (
+            part.repeat(layout.samples) for part in checked_running(running, layout.channels)
+        )
+        kernel = portable if _needs_grad(tensor, weight, bias, mean, var) else kernel_for(tensor)
+        y = kernel.rescale(tensor, mean, var, eps, weight, bias)
     elif _needs_grad(tensor, weight, bias):
         y = Normalize.apply(tensor, weight, bias, layout, eps)  # type: ignore[no-untyped-call]
     else:

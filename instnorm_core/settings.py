@@ -12,6 +12,7 @@ from instnorm_core.data.files import Loaded
 from instnorm_core.data.generated import KINDS, generate
 from instnorm_core.errors import InstNormError
 from instnorm_core.inputs import DTYPES
+from instnorm_core.layer import Layer
 from instnorm_core.layout import Layout, layout_of, require_spread, require_within_limit
 
 
@@ -33,8 +34,9 @@ class Source:
     def check(self) -> None:
         """Refuse what can't be built, without allocating it."""
         require_within_limit(self.shape)
-        require_spread(self.layout)
-        if not self.layout.groups:
+        if not (isinstance(self.data, Loaded) and self.data.layer):  # Tracked eval needs none.
+            require_spread(self.layout)
+        if not self.layout.size:
             raise InstNormError(f"There is nothing to show in an empty tensor, {self.layout}.")
         if (self.device, self.dtype) == ("mps", "float64"):
             raise InstNormError("Apple GPUs have no float64. Choose float32, or the CPU.")
@@ -49,16 +51,25 @@ class Source:
 
 @dataclass(frozen=True)
 class Settings:
-    """A tensor and a layer. `gamma` and `beta` repeat along the channels."""
+    """A tensor and a layer. `gamma` and `beta` repeat along the channels.
+
+    A captured `layer` brings its own settings, in place of those three.
+    """
 
     source: Source = Source()
     eps: float = 1e-5
     gamma: tuple[float, ...] | None = None
     beta: tuple[float, ...] | None = None
+    layer: Layer | None = None
 
     def case(self, x: Tensor | None = None) -> Case:
         """Build the case, on `x` if the source's tensor is at hand already."""
         x = self.source.tensor() if x is None else x
+        if layer := self.layer:
+            options = {"weight": layer.weight, "bias": layer.bias}
+            return Case(
+                x, batched=layer.batched, eps=layer.eps, running=layer.applied_running, **options
+            )
         channel = np.arange(self.source.layout.channels)
         weight, bias = (
             None if values is None else np.array(values)[channel % len(values)]

@@ -28,33 +28,20 @@ def sidebar() -> tuple[Settings, Pick]:
     with tensor:
         data, shape, batched, seed = _tensor(loaded)
     with folded, st.expander("ε, affine, dtype and device"):
-        eps = bound(
-            st.number_input,
-            "ε",
-            "eps",
-            min_value=0.0,
-            max_value=1e30,
-            value=1e-5,
-            step=1e-5,
-            format="%g",
-        )
-        affine = bound(st.toggle, "Affine γ and β", "affine")
-        repeats = "One number per channel. A short list repeats."
-        gamma = bound(
-            st.text_input, "γ", "gamma", value="0.5, 1, 2", disabled=not affine, help=repeats
-        )
-        beta = bound(
-            st.text_input, "β", "beta", value="-1, 0, 1", disabled=not affine, help=repeats
-        )
+        layer = data.layer if isinstance(data, Loaded) else None
+        if layer and not st.toggle("Use the captured layer's settings", value=True):
+            layer = None
+        eps, affine = _eps_and_affine(disabled=bool(layer))
         dtype = _dtype(data)
         device = choice("Device", "device", devices())
     source = Source(data, shape, batched, seed, dtype, device)
     source.check()
     with picked:
         pick = _pick(source.layout)
-    if not affine:
-        return Settings(source, eps), pick
-    return Settings(source, eps, parse_numbers("γ", gamma), parse_numbers("β", beta)), pick
+    if layer:
+        return Settings(source, layer=layer), pick
+    gamma, beta = (parse_numbers(name, affine[name]) if affine else None for name in "γβ")
+    return Settings(source, eps, gamma, beta), pick
 
 
 def set_layout(layout: Layout) -> None:
@@ -123,6 +110,20 @@ def _make_room_for_photos() -> None:
     state = st.session_state
     if state.data == PHOTOS and all(state.get(axis) == _DEFAULT_SIZES[axis] for axis in "HW"):
         state.update(H=_PHOTO_SIDE, W=_PHOTO_SIDE)
+
+
+def _eps_and_affine(disabled: bool) -> tuple[float, dict[str, str]]:
+    """ε, and the text of γ and β if they are turned on."""
+    limits = {"min_value": 0.0, "max_value": 1e30, "step": 1e-5, "format": "%g"}
+    eps = bound(st.number_input, "ε", "eps", value=1e-5, disabled=disabled, **limits)
+    on = bound(st.toggle, "Affine γ and β", "affine", disabled=disabled)
+    shared = {
+        "disabled": disabled or not on,
+        "help": "One number per channel. A short list repeats.",
+    }
+    gamma = bound(st.text_input, "γ", "gamma", value="0.5, 1, 2", **shared)
+    beta = bound(st.text_input, "β", "beta", value="-1, 0, 1", **shared)
+    return eps, {"γ": gamma, "β": beta} if on else {}
 
 
 def _dtype(data: str | Loaded) -> str:

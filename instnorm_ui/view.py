@@ -68,12 +68,14 @@ class View:
         """The page's question, its answer, and what it was computed on."""
         source = self.settings.source
         st.subheader(title, anchor=False)
-        facts = (
+        facts: tuple[str, ...] = (
             f"torch.nn.{self.layout.torch_class}",
             str(self.layout),
             source.dtype,
             f"ran on {source.device}",
         )
+        if self.settings.layer and self.settings.layer.applied_running:
+            facts += ("eval mode: running statistics",)
         st.markdown(f"{lead}  \n" + " ".join(f":gray-badge[{fact}]" for fact in facts))
 
     def credit(self) -> None:

@@ -16,7 +16,12 @@ case, layout, pick = view.case, view.layout, view.pick
 view.heading(
     "Which values share a mean and a variance?",
     f"The values in one frame do: **{count(layout.groups, 'group')}** of "
-    f"**{layout.group_size:,} values** each, normalized separately.",
+    f"**{layout.group_size:,} values** each, "
+    + (
+        "but in eval mode this layer uses each channel's running statistics."
+        if case.running
+        else "normalized separately."
+    ),
 )
 grid = groups.tiles(case, view.window, GRID_VALUES)
 view.charts("grid", tile_figures(grid), tiles=grid)

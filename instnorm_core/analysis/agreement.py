@@ -14,6 +14,7 @@ from instnorm_core.errors import InstNormError
 from instnorm_core.inputs import PerChannel, dtype_name
 from instnorm_core.kernels.formats import Array
 from instnorm_core.layout import Layout
+from instnorm_core.normalization import Stats
 from instnorm_core.wording import count, number
 
 Verdict = Literal["matches", "torch_rounding", "differs"]
@@ -72,9 +73,10 @@ def compare_with_torch(
     eps: float = 1e-5,
     weight: PerChannel = None,
     bias: PerChannel = None,
+    running: Stats | None = None,
 ) -> Agreement:
     """Run `instance_norm` and torch's module on `x`, and check both against float64."""
-    return agreement(Case(x, batched=batched, eps=eps, weight=weight, bias=bias))
+    return agreement(Case(x, batched=batched, eps=eps, weight=weight, bias=bias, running=running))
 
 
 @remembered
@@ -122,7 +124,7 @@ def _judge(case: Case, between: Gap, ours: Gap, theirs: Gap) -> tuple[Verdict, s
     if ours.units > error_bound(case.x):
         return "differs", f"{standing}, which is beyond our own bound. Please report this input."
     precision, working = torch.finfo(case.x.dtype), torch.finfo(case.parameter_dtype)
-    size, (mean, var) = case.layout.group_size, case.stats
+    size, (mean, var) = case.layout.group_size, case.applied
     with np.errstate(all="ignore"):
         # torch computes x * a + b, whose terms are this many times larger than their sum.
         offset = np.nan_to_num(abs(mean) / np.sqrt(var + case.eps))

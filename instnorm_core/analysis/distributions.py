@@ -24,9 +24,9 @@ def stage_lines(case: Case, stage: str) -> Lines:
     """Every stage is a straight line within a group, which is why shape survives."""
     shift, scale, offset = Lines.identity(case.layout.groups)
     if stage != "raw":
-        shift = case.stats.mean
+        shift = case.applied.mean
     if stage in ("scaled", "affine"):
-        spread = case.stats.var + case.eps
+        spread = case.applied.var + case.eps
         scale = np.divide(1, np.sqrt(spread), out=np.zeros_like(spread), where=spread != 0)
     if stage == "affine":
         scale = scale * np.tile(case.weight, case.layout.samples)
@@ -115,13 +115,17 @@ class EpsEffect:
 
 @remembered
 def eps_effect(case: Case, window: Window) -> EpsEffect:
-    var = case.stats.var
+    var = case.applied.var
     with np.errstate(all="ignore"):
         kept = np.where(var == 0, 0, 1 / (1 + case.eps / var))
     held = int((kept < HELD_BELOW).sum())
     lowest = int(np.argmin(np.nan_to_num(kept, nan=2)))
     if np.isnan(kept[lowest]):
         sentence = "No group has a variance to compare with ε."
+    elif case.running:
+        sentence = (
+            f"Here σ² is the running variance. ε matters beside it in {count(held, 'group')}."
+        )
     elif held:
         cause = "ε holds the variance" if case.eps else "Having no spread keeps the variance"
         sentence = (

@@ -102,12 +102,17 @@ def _formula(case: Case) -> Array:
 
     with np.errstate(all="ignore"):
         unit[:] = 1
-        if x.dtype == torch.float64:  # Only float64 values have squares beyond float64.
-            largest = torch.maximum(-x.amin(dim=1), x.amax(dim=1)).cpu().numpy()
-            unit[:] = np.ldexp(1.0, -np.frexp(np.maximum(largest, max(case.eps**0.5, 1e-300)))[1])
-        mean[:] = average(1)
-        rest[:] = average(1)
-        spread = average(2) + case.eps * unit * unit
+        if case.running:
+            mean[:], var = case.applied
+        else:
+            if x.dtype == torch.float64:  # Only float64 values have squares beyond float64.
+                largest = torch.maximum(-x.amin(dim=1), x.amax(dim=1)).cpu().numpy()
+                largest = np.maximum(largest, max(case.eps**0.5, 1e-300))
+                unit[:] = np.ldexp(1.0, -np.frexp(largest)[1])
+            mean[:] = average(1)
+            rest[:] = average(1)
+            var = average(2)
+        spread = var + case.eps * unit * unit
         weight = np.tile(case.weight, case.layout.samples)
         scale[:] = np.where(spread == 0, 0, weight / np.sqrt(spread))
     bias[:] = np.tile(case.bias, case.layout.samples)

@@ -219,8 +219,8 @@ def worked_value(case: Case, pick: Pick) -> WorkedValue:
     return WorkedValue(
         index,
         case.x[index].item(),
-        case.stats.mean[group],
-        case.stats.var[group],
+        case.applied.mean[group],
+        case.applied.var[group],
         case.eps,
         (case.weight[pick.channel], case.bias[pick.channel]) if case.affine else None,
         case.y[index].item(),

@@ -28,18 +28,19 @@ def snippet_files(case: Case) -> dict[str, Callable[[], io.BytesIO]]:
         return file
 
     def layer_file() -> io.BytesIO:
-        np.savez(file := io.BytesIO(), allow_pickle=False, **_parameters(case))
+        np.savez(file := io.BytesIO(), allow_pickle=False, **case.parameters)
         return file
 
-    inline = case.layout.channels <= _INLINE_CHANNELS or not _parameters(case)
+    inline = case.layout.channels <= _INLINE_CHANNELS or not case.parameters
     return {"x.npy": x_file} if inline else {"x.npy": x_file, "layer.npz": layer_file}
 
 
 def snippet(case: Case) -> str:
-    layout, parameters = case.layout, _parameters(case)
+    layout, parameters = case.layout, case.parameters
     rtol, atol = TOLERANCES[case.x.dtype]
     per_channel = f"[:, {', '.join(['None'] * layout.dims)}]"
     options = f"{layout.channels}, eps=eps" + (", affine=True" if case.affine else "")
+    options += ", track_running_stats=True" if case.running else ""
     lines = [
         "import numpy as np",
         "import torch",
@@ -57,12 +58,14 @@ def snippet(case: Case) -> str:
     lines += [
         "",
         f"x64, axes = x.astype(np.float64), {tuple(range(-layout.dims, 0))}",
-        "mean, var = x64.mean(axes, keepdims=True), x64.var(axes, keepdims=True)",
+        f"mean, var = running_mean{per_channel}, running_var{per_channel}"
+        if case.running
+        else "mean, var = x64.mean(axes, keepdims=True), x64.var(axes, keepdims=True)",
         "std = np.sqrt(var + eps)" if case.eps else "std = np.where(var == 0, 1, np.sqrt(var))",
         "expected = (x64 - mean) / std"
         + (f" * weight{per_channel} + bias{per_channel}" if case.affine else ""),
         "",
-        f"layer = torch.nn.{layout.torch_class}({options})",
+        f"layer = torch.nn.{layout.torch_class}({options}).eval()",
         f'layer.to("{case.x.device}", {case.parameter_dtype})',
         *(
             f"layer.{name}.data.copy_(torch.tensor({name}, dtype=layer.{name}.dtype))"
@@ -75,7 +78,3 @@ def snippet(case: Case) -> str:
         f'print("close:", np.allclose(y, expected, rtol={rtol}, atol={atol}, equal_nan=True))',
     ]
     return "\n".join(lines)
-
-
-def _parameters(case: Case) -> dict[str, Array]:
-    return {"weight": case.weight, "bias": case.bias} if case.affine else {}

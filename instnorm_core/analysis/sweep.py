@@ -40,12 +40,15 @@ class Sweep:
 def sweep(case: Case, over: str) -> Sweep:
     layout, dtype = case.layout, case.x.dtype
     width = min(layout.group_size, max(4096, SWEEP_VALUES // layout.groups))
-    groups = np.linspace(0, layout.groups - 1, min(layout.groups, SWEEP_VALUES // width)).astype(
-        int
-    )
+    height = min(layout.groups, SWEEP_VALUES // width)
+    groups = np.linspace(0, layout.groups - 1, height).astype(int)
     sample = as_floats(case.rows(case.x)[:, :width][torch.from_numpy(groups)])
     channels = groups % layout.channels
-    affine = {"weight": case.weight[channels], "bias": case.bias[channels]} if case.affine else {}
+    options = case.options | {"batched": False}
+    if case.affine:
+        options |= {"weight": case.weight[channels], "bias": case.bias[channels]}
+    if case.running:
+        options["running"] = [part[channels] for part in case.running]
 
     # As far as the dtype goes, short of making the input itself infinite.
     limits = torch.finfo(dtype)
@@ -68,7 +71,7 @@ def sweep(case: Case, over: str) -> Sweep:
             else values
         )
         x = values.to(dtype).to(case.x.device)
-        trial = Case(x, batched=False, eps=setting if over == "ε" else case.eps, **affine)
+        trial = Case(x, **options | ({"eps": setting} if over == "ε" else {}))
         _, ours, theirs = gaps(trial, trial.torch_y)
         return ours.units, theirs.units
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from instnorm_core.errors import InstNormError
 from instnorm_core.inputs import from_array
+from instnorm_core.layer import Layer
 from instnorm_core.layout import require_within_limit
 
 EXTENSIONS = (".npy",)
@@ -20,6 +21,7 @@ class Loaded:
     name: str
     tensor: Tensor
     notes: tuple[str, ...] = ()
+    layer: Layer | None = None  # Where the tensor was captured as a layer's input.
 
 
 def read_tensor(file: BinaryIO, name: str) -> Loaded:

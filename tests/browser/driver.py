@@ -84,7 +84,12 @@ def enter(page, label, value):
 
 
 def go_to(page, title):
-    page.get_by_role("link", name=title).first.click()
+    link = page.get_by_role("link", name=title, exact=True)
+    for section in ("Learn", "Debug"):
+        if not link.is_visible():
+            page.get_by_test_id("stTopNavSection").filter(has_text=section).last.click()
+            page.wait_for_timeout(400)
+    link.click()
     settle(page)
 
 

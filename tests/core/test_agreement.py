@@ -131,6 +131,7 @@ def test_a_sweep_uses_a_labelled_sample_and_we_stay_exact(over):
     [
         ((2, 3, 4, 4), torch.float32, {}),
         ((2, 5, 6), torch.bfloat16, {"batched": False, "eps": 0, "weight": [0.1, 2]}),
+        ((2, 2, 1), torch.float32, {"running": ([1, 2], [0.5, 3])}),
         ((2, 40, 2, 3, 4), torch.float16, {"bias": np.arange(40) / 3}),
     ],
 )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from instnorm_core import InstNormError, group_stats, instance_norm
+from instnorm_core import InstNormError, compare_with_torch, group_stats, instance_norm
 from instnorm_core.reference import reference
 from tests.support import LAYOUTS, NARROW, floats, normal
 
@@ -145,6 +145,8 @@ def test_a_parameter_alone_gets_its_gradient():
         (np.zeros((2, 3, 4)), {"weight": [1, 2]}, r"weight.*\(3,\).*\(2,\)"),
         (np.zeros((2, 3, 4)), {"bias": 1.0}, r"bias.*\(3,\)"),
         (np.zeros((2, 3, 4)), {"bias": "abc"}, "isn't numbers"),
+        (np.zeros((2, 1, 4)), {"running": ([0], [-1])}, "negative variance"),
+        (np.zeros((2, 1, 4)), {"running": (None, None)}, "untracked"),
         (np.zeros((2, 3, 4), int), {}, "got int64"),
         (np.zeros((2, 3, 4), complex), {}, "got complex128"),
         (np.ma.zeros((2, 3, 4)), {}, "mask"),
@@ -181,3 +183,24 @@ def test_a_forked_worker_does_not_wait_for_threads_it_lacks():
 def test_the_core_imports_without_streamlit():
     code = "import sys; sys.modules['streamlit'] = None; import instnorm_core"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(("shape", "batched"), [*LAYOUTS, ((2, 3, 1), True)])
+def test_running_statistics_give_torch_s_eval_mode(shape, batched, device):
+    channels = shape[batched]
+    layer = getattr(torch.nn, f"InstanceNorm{len(shape) - 1 - batched}d")
+    module = layer(channels, affine=True, track_running_stats=True).eval()
+    for seed, values in enumerate([*module.parameters(), module.running_mean, module.running_var]):
+        values.data.copy_(normal(channels, seed=seed).exp())
+    module.to(device)
+    x = normal(*shape).to(device)
+    options = {"batched": batched, "weight": module.weight, "bias": module.bias}
+    options["running"] = module.running_mean, module.running_var
+    with torch.no_grad():
+        torch.testing.assert_close(instance_norm(x, **options), module(x))
+    gradients = (
+        torch.autograd.grad(y.sum(), module.weight)
+        for y in (instance_norm(x, **options), module(x))
+    )
+    torch.testing.assert_close(*gradients)
+    assert compare_with_torch(x, **options).verdict == "matches"
