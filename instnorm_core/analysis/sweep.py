@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,7 +45,7 @@ def sweep(case: Case, over: str) -> Sweep:
     groups = np.linspace(0, layout.groups - 1, height).astype(int)
     sample = as_floats(case.rows(case.x)[:, :width][torch.from_numpy(groups)])
     channels = groups % layout.channels
-    options = case.options | {"batched": False}
+    options: dict[str, Any] = case.options | {"batched": False}
     if case.affine:
         options |= {"weight": case.weight[channels], "bias": case.bias[channels]}
     if case.running:
