@@ -156,6 +156,7 @@ function removePanel(panel) {
 
 export default function ({ data, parentElement, setTriggerValue }) {
   const row = parentElement.querySelector(".instnorm-charts");
+  row.style.setProperty("--min-width", `${data.minWidth}px`);
   const style = getComputedStyle(row);
   const font = { color: style.getPropertyValue("--st-text-color"), family: style.fontFamily };
   [...row.children].slice(data.figures.length).forEach(removePanel);

@@ -15,6 +15,7 @@ from instnorm_core.figures.style import Figure, to_json
 
 # Relative, so that it resolves under any base path. The version lets browsers keep it for good.
 PLOTLY_URL = f"plotly-{plotly.__version__}.min.js"
+MIN_WIDTH = 330  # Pixels that a chart needs before it moves to the next row.
 _SOURCES = {
     kind: (files("instnorm_ui") / f"chart.{kind}").read_text("utf-8") for kind in ("js", "css")
 }
@@ -42,6 +43,7 @@ def charts(
     key: str,
     figures: Sequence[Figure],
     *,
+    min_width: int = MIN_WIDTH,
     revision: object = None,
     pick: Pick | None = None,
     on_click: Callable[[dict[str, Any]], None] = lambda _click: None,
@@ -57,6 +59,7 @@ def charts(
         "figures": [
             {"json": to_json(spec), "height": spec["layout"]["height"]} for spec in figures
         ],
+        "minWidth": min_width,
         "revision": str(revision),
         "pick": pick._asdict() if pick else None,
     }

@@ -14,7 +14,7 @@ from instnorm_core.figures.style import Figure
 from instnorm_core.figures.tiles import value_at
 from instnorm_core.layout import Layout
 from instnorm_core.settings import Settings
-from instnorm_ui.chart import charts
+from instnorm_ui.chart import MIN_WIDTH, charts
 from instnorm_ui.text import note
 
 
@@ -49,6 +49,7 @@ class View:
         *,
         zoom: object = None,
         tiles: Tiles | None = None,
+        min_width: int = MIN_WIDTH,
     ) -> None:
         """Charts in which a click picks a group or, among `tiles`, a value.
 
@@ -62,7 +63,7 @@ class View:
 
         source = self.settings.source
         revision = hash((source.data, source.layout, tiles and tiles.window, zoom))
-        charts(key, figures, revision=revision, pick=self.pick, on_click=pick)
+        charts(key, figures, min_width=min_width, revision=revision, pick=self.pick, on_click=pick)
 
     def heading(self, title: str, lead: str) -> None:
         """The page's question, its answer, and what it was computed on."""
