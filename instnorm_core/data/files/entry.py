@@ -1,0 +1,32 @@
+"""What a format's reader finds in a file's header, before any values are unpacked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from instnorm_core.errors import InstNormError
+from instnorm_core.kernels.formats import Array
+
+MAX_BYTES = 2**31
+
+Notes = list[str]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One array. `read` unpacks it, and adds what it did on the way to the notes."""
+
+    shape: tuple[int, ...]
+    read: Callable[[Notes], Array | Tensor]
+
+
+Entries = dict[str, Entry]  # A format that has no names uses "".
+
+
+def require_bytes_within_limit(size: int, what: str) -> None:
+    if size > MAX_BYTES:
+        raise InstNormError(
+            f"A file can have up to 2 GiB = {MAX_BYTES:,} bytes, but {what} {size:,}. "
+            "Save fewer arrays, fewer samples or a smaller crop."
+        )

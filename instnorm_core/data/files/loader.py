@@ -1,0 +1,127 @@
+"""From a file to a tensor: the checks that all formats share, and errors that name the cause."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Lock
+from typing import BinaryIO
+from uuid import uuid4
+from weakref import WeakValueDictionary
+
+from torch import Tensor
+
+from instnorm_core.data.files.entry import Notes, require_bytes_within_limit
+from instnorm_core.data.files.floats import to_floats
+from instnorm_core.data.files.formats import HEAD_BYTES, format_of
+from instnorm_core.errors import InstNormError
+from instnorm_core.layer import Layer
+from instnorm_core.layout import require_within_limit
+from instnorm_core.wording import count
+
+_KEYS_NAMED = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """A tensor, where it came from, and what was done to it on the way. It compares by identity."""
+
+    name: str
+    tensor: Tensor
+    notes: tuple[str, ...] = ()
+    layer: Layer | None = None  # Where the tensor was captured as a layer's input.
+    knows_axes: bool = False  # The format says which axis is which, as an image's does.
+    # Unlike `id`, never given to a later tensor.
+    token: str = field(default_factory=lambda: uuid4().hex, init=False)
+
+
+class TensorFile:
+    """An open file whose header has been read. `shapes` lists its arrays by key."""
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self.name = name
+        with _explained(name):
+            require_bytes_within_limit(file.seek(0, os.SEEK_END), "this one has")
+            file.seek(0)
+            self._format = format_of(name, file.read(HEAD_BYTES))
+            file.seek(0)
+            self._entries = self._format.entries(file)
+            if not self._entries:
+                raise InstNormError("It holds no arrays. Save a tensor or a dictionary of them.")
+        self.shapes = {key: entry.shape for key, entry in self._entries.items()}
+        self._in_use: WeakValueDictionary[str, Loaded] = WeakValueDictionary()
+        self._lock = Lock()  # Visitors share the file that the server was started on.
+
+    def read(self, key: str | None = None) -> Loaded:
+        """One array, which is unpacked only once for as long as somebody holds it."""
+        with self._lock, _explained(self.name):
+            key = self._checked(key)
+            if (loaded := self._in_use.get(key)) is None:
+                loaded = self._in_use[key] = self._unpack(key)
+            return loaded
+
+    def key_of(self, loaded: Loaded | None) -> str | None:
+        """Which of this file's arrays `loaded` is, if any."""
+        return next(
+            (key for key in self.shapes if loaded and self._in_use.get(key) is loaded), None
+        )
+
+    def _checked(self, key: str | None) -> str:
+        keys = list(self.shapes)
+        if key in keys or (key is None and len(keys) == 1):
+            return keys[0] if key is None else key
+        if keys == [""]:
+            raise InstNormError(f"Its one array has no name, but got key={key!r}. Leave key out.")
+        listed = ", ".join(f"{key!r} {self.shapes[key]}" for key in keys[:_KEYS_NAMED])
+        raise InstNormError(
+            f"It holds {count(len(keys), 'array')}"
+            f"{'' if key is None else f', but none named {key!r}'}. "
+            f"Pick one as the key: {listed}{', …' if keys[_KEYS_NAMED:] else '.'}"
+        )
+
+    def _unpack(self, key: str) -> Loaded:
+        require_within_limit(self.shapes[key])
+        notes: Notes = []
+        tensor = to_floats(self._entries[key].read(notes), notes)
+        name = f"{key} in {self.name}" if len(self.shapes) > 1 else self.name
+        return Loaded(name, tensor, tuple(notes), knows_axes=self._format.knows_axes)
+
+
+def load_tensor(path: str | os.PathLike[str], *, key: str | None = None) -> Tensor:
+    """A file's tensor, as floats on the CPU. `key` picks one where the file holds several.
+
+    Arrays keep their stored shape; images and volumes come as (1, C, ...). No pickled code runs.
+    """
+    with open_path(path) as file:
+        return read_tensor(file, Path(path).name, key).tensor
+
+
+def read_tensor(file: BinaryIO, name: str, key: str | None = None) -> Loaded:
+    """The same for an open file, whose `name` gives the format, and with notes."""
+    return TensorFile(file, name).read(key)
+
+
+def open_path(path: str | os.PathLike[str]) -> BinaryIO:
+    if not isinstance(path, str | os.PathLike):
+        raise InstNormError(f"A file is named by its path, but got a {type(path).__name__}.")
+    try:
+        return Path(os.path.expanduser(path)).open("rb")  # noqa: PTH111  Path's own can raise.
+    except OSError as error:
+        raise InstNormError(f"Can't open {path}: {error.strerror}. Check the path.") from None
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    """Name the file in every error. On damaged input, decoders raise nearly anything."""
+    try:
+        yield
+    except InstNormError as error:
+        raise InstNormError(f"Can't load {name}. {error}") from None
+    except MemoryError:
+        raise InstNormError(f"Can't load {name}. Memory ran out. Try a smaller crop.") from None
+    except Exception as error:
+        detail = str(error).strip().partition("\n")[0][:120] or type(error).__name__
+        raise InstNormError(
+            f"Can't load {name}. It is truncated or damaged ({detail}). Save or copy it again."
+        ) from error
