@@ -1,0 +1,72 @@
+"""Which layers of a model deserve a closer look?"""
+
+import streamlit as st
+
+from instnorm_core.analysis import layers
+from instnorm_core.analysis.groups import Pick
+from instnorm_core.data.demo_network import DEMO_CREDIT
+from instnorm_core.figures.layers import error_chart, spread_chart
+from instnorm_ui import captures, link
+from instnorm_ui.chart import charts
+from instnorm_ui.text import note, plain, show_error
+from instnorm_ui.view import current
+
+with st.container(horizontal=True):
+    heading = st.container()
+    refusal = captures.uploader()
+heading.subheader("Which layers deserve a closer look?", anchor=False)
+with st.empty():
+    if refusal:
+        show_error(refusal)
+
+survey = captures.shown()
+is_demo = survey is captures.demo()
+rows = survey.rows()
+picked = survey.index(current().settings.source.data)
+heading.markdown(
+    f"**{layers.verdict(rows)}**  \n"
+    + (
+        ":orange-badge[untrained demo] Random weights and built-in faults, run on a photo."
+        if is_demo
+        else f"Captured in {plain(survey.title)}"
+    )
+)
+
+charts(
+    "layers",
+    [spread_chart(rows), error_chart(rows)],
+    revision=id(survey),
+    pick=Pick(0, -1 if picked is None else picked),
+    on_click=lambda click: survey.pick(click["channel"]),
+)
+note(layers.extremes(rows))
+
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    captures.picker(survey, rows, picked)
+    captures.switch()
+    only_marked = link.bound(st.toggle, "Marked only", "marked")
+    st.download_button(
+        "Download CSV",
+        lambda: layers.to_csv(rows),
+        "layers.csv",
+        "text/csv",
+        icon=":material/download:",
+        on_click="ignore",
+    )
+
+captures.table(survey, rows, only_marked=only_marked)
+
+if section := link.folded("How to capture your own model", "howto"):
+    section.markdown(captures.HOW_TO)
+if section := link.folded("What the columns mean", "columns"):
+    section.markdown(
+        "- **σ² < ε**: groups in which ε outweighs the variance, and so shrinks the output. Under "
+        "running statistics, σ² is the running variance.\n"
+        "- **constant**: groups of one repeated value. Their own statistics turn them into β.\n"
+        "- **float16 risk**: the first thing that would pass 65,504 in float16: the *input*, its "
+        "*squares*, the running *variance*, or the *sums* of squares. Sums alone earn no mark, "
+        "since they are safe wherever a runtime adds in float32.\n"
+        "- **torch error**: the largest error of torch's module against float64, on this "
+        "machine's CPU. It is marked beyond `assert_close`'s tolerances and 8 rounding units."
+    )
+note(DEMO_CREDIT if is_demo else "")
