@@ -3,5 +3,6 @@
 from instnorm_core.analysis.agreement import compare_with_torch
 from instnorm_core.errors import InstNormError
 from instnorm_core.normalization import Stats, group_stats, instance_norm
+from instnorm_core.report import plot
 
-__all__ = ["InstNormError", "Stats", "compare_with_torch", "group_stats", "instance_norm"]
+__all__ = ["InstNormError", "Stats", "compare_with_torch", "group_stats", "instance_norm", "plot"]

@@ -42,6 +42,16 @@ def pooled(case: Case, stage: str) -> Histogram:
     return histogram(case.x, stage_lines(case, stage))
 
 
+def pooled_sentence(before: Histogram, after: Histogram) -> str:
+    sentences = [
+        f"All {before.total:,} values are counted.",
+        before.omission and f"Before: {before.omission}.",
+        after.omission and f"After: {after.omission}.",
+        "One NaN or infinity turns its whole group into NaN." if after.nan > before.nan else "",
+    ]
+    return " ".join(filter(None, sentences))
+
+
 @dataclass(frozen=True)
 class Ridges:
     """The distribution of each group in a window: bin edges and counts."""
@@ -50,6 +60,11 @@ class Ridges:
     edges: list[Array]
     counts: list[Array]
     left_out: int
+
+    @property
+    def omission(self) -> str:
+        tails = f" Not drawn: {count(self.left_out, 'value')} far out in these groups' tails."
+        return (self.window.omission + (tails if self.left_out else "")).strip()
 
 
 @remembered
@@ -80,6 +95,7 @@ class Collapse:
     before: tuple[Array, Array]
     after: tuple[Array, Array]
     sentence: str
+    omission: str
 
 
 @remembered
@@ -96,9 +112,9 @@ def collapse(case: Case, window: Window, stage: str) -> Collapse:
             f"and the standard deviations {_reach(new_std[sound])}."
         )
     groups = _some_groups(window)
-    return Collapse(
-        groups, (mean[groups], std[groups]), (new_mean[groups], new_std[groups]), sentence
-    )
+    omission = f"The charts show {len(groups)} of {len(mean):,} groups." * (len(groups) < len(mean))
+    before, after = (mean[groups], std[groups]), (new_mean[groups], new_std[groups])
+    return Collapse(groups, before, after, sentence, omission)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -11,6 +11,9 @@ from instnorm_core.case import Case, remembered
 from instnorm_core.kernels.formats import Array, as_floats
 from instnorm_core.layout import Layout
 from instnorm_core.wording import count, digits_for, number, span
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 WINDOW_GROUPS = 24
 MAP_CELLS = 4096
@@ -165,10 +168,13 @@ def overview(case: Case) -> Overview:
     return Overview(GroupMap.of(case.layout, mean), GroupMap.of(case.layout, std), sentence.strip())
 
 
-def table(case: Case) -> dict[str, Array]:
-    """Columns with a row for every group."""
+@remembered
+def table(case: Case) -> "DataFrame":
+    """A row for every group."""
+    from pandas import DataFrame  # Slow to import, and no first screen needs it.
+
     sample, channel = np.divmod(np.arange(case.layout.groups, dtype=np.int32), case.layout.channels)
-    return {
+    columns = {
         "n": sample,
         "c": channel,
         "mean": case.stats.mean,
@@ -177,6 +183,7 @@ def table(case: Case) -> dict[str, Array]:
         "mean after": case.output_stats.mean,
         "std after": np.sqrt(case.output_stats.var),
     }
+    return DataFrame(columns, copy=False)
 
 
 @dataclass(frozen=True)

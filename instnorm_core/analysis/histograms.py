@@ -44,6 +44,10 @@ class Histogram:
     infinite: int
 
     @property
+    def total(self) -> int:
+        return int(self.counts.sum()) + self.below + self.above + self.nan + self.infinite
+
+    @property
     def omission(self) -> str:
         """What the bins leave out, or nothing."""
         kinds = {"below the axis": self.below, "above the axis": self.above}

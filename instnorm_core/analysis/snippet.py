@@ -2,37 +2,21 @@
 
 import io
 from collections.abc import Callable
+from functools import partial
 
-import numpy as np
-import torch
-from torch import Tensor
-
+from instnorm_core.analysis.exports import npy_file, npz_file
 from instnorm_core.analysis.gaps import TOLERANCES
 from instnorm_core.case import Case
 from instnorm_core.inputs import dtype_name
-from instnorm_core.kernels.formats import Array
 
 _INLINE_CHANNELS = 16
 
 
-def exportable(tensor: Tensor) -> Array:
-    """A tensor as NumPy can hold it: bfloat16 becomes float32, exactly."""
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
-
-
 def snippet_files(case: Case) -> dict[str, Callable[[], io.BytesIO]]:
     """The files that the snippet reads, each written only when it is asked for."""
-
-    def x_file() -> io.BytesIO:
-        np.save(file := io.BytesIO(), exportable(case.x))
-        return file
-
-    def layer_file() -> io.BytesIO:
-        np.savez(file := io.BytesIO(), allow_pickle=False, **case.parameters)
-        return file
-
+    files = {"x.npy": partial(npy_file, case.x), "layer.npz": partial(npz_file, case.parameters)}
     inline = case.layout.channels <= _INLINE_CHANNELS or not case.parameters
-    return {"x.npy": x_file} if inline else {"x.npy": x_file, "layer.npz": layer_file}
+    return {"x.npy": files["x.npy"]} if inline else dict(files)
 
 
 def snippet(case: Case) -> str:

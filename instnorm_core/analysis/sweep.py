@@ -45,7 +45,7 @@ def sweep(case: Case, over: str) -> Sweep:
     groups = np.linspace(0, layout.groups - 1, height).astype(int)
     sample = as_floats(case.rows(case.x)[:, :width][torch.from_numpy(groups)])
     channels = groups % layout.channels
-    options: dict[str, Any] = case.options | {"batched": False}
+    options: dict[str, Any] = {"batched": False}
     if case.affine:
         options |= {"weight": case.weight[channels], "bias": case.bias[channels]}
     if case.running:
@@ -72,7 +72,7 @@ def sweep(case: Case, over: str) -> Sweep:
             else values
         )
         x = values.to(dtype).to(case.x.device)
-        trial = Case(x, **options | ({"eps": setting} if over == "ε" else {}))
+        trial = Case(x, **options, eps=setting if over == "ε" else case.eps)
         _, ours, theirs = gaps(trial, trial.torch_y)
         return ours.units, theirs.units
 

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from instnorm_core.analysis.distributions import Collapse, EpsEffect, Ridges
+from instnorm_core.analysis.distributions import STAGES, Collapse, EpsEffect, Ridges
 from instnorm_core.analysis.groups import group_name
 from instnorm_core.analysis.histograms import Histogram
 from instnorm_core.figures.style import (
     GRID,
     MARGIN,
     NEUTRAL,
+    OURS,
     PALETTE,
     WARNING,
     Figure,
@@ -27,6 +28,20 @@ from instnorm_core.figures.style import (
 )
 from instnorm_core.kernels.formats import Array
 from instnorm_core.layout import Layout
+
+
+def ridgeline_pair(before: Ridges, after: Ridges, stage: str) -> list[Figure]:
+    return [
+        ridgelines("Each group, before", before, "x"),
+        ridgelines(f"Each group, {stage}", after, STAGES[stage]),
+    ]
+
+
+def pooled_pair(before: Histogram, after: Histogram, stage: str) -> list[Figure]:
+    return [
+        pooled_histogram("All values, before", before, "x", NEUTRAL),
+        pooled_histogram(f"All values, {stage}", after, STAGES[stage], OURS),
+    ]
 
 
 def ridgelines(title: str, ridges: Ridges, quantity: str) -> Figure:

@@ -4,7 +4,9 @@ import numpy as np
 
 from instnorm_core.analysis.agreement import Agreement
 from instnorm_core.analysis.gaps import UNIT_EDGES
+from instnorm_core.analysis.groups import GroupMap
 from instnorm_core.analysis.sweep import SWEEPS, Sweep
+from instnorm_core.figures.maps import group_map
 from instnorm_core.figures.style import (
     MARGIN,
     OURS,
@@ -54,6 +56,12 @@ def error_histogram(report: Agreement) -> Figure:
             exponentformat="SI",
             minexponent=3,
         ),
+    )
+
+
+def error_group_map(errors: GroupMap) -> Figure:
+    return group_map(
+        "Ours vs torch in each group, in rounding units", errors, from_zero=True, height=280
     )
 
 

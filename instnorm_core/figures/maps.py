@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from instnorm_core.analysis.groups import GroupMap
+from instnorm_core.analysis.groups import GroupMap, Overview
 from instnorm_core.figures.style import (
     Figure,
     Part,
@@ -17,6 +17,13 @@ from instnorm_core.figures.style import (
 from instnorm_core.wording import digits_for, number
 
 _LABELLED_CELLS = 96
+
+
+def statistics_maps(overview: Overview) -> list[Figure]:
+    return [
+        group_map("Mean μ of each group", overview.mean),
+        group_map("Standard deviation σ of each group", overview.std),
+    ]
 
 
 def group_map(title: str, values: GroupMap, *, from_zero: bool = False, height: int = 0) -> Figure:

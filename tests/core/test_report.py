@@ -1,0 +1,37 @@
+import io
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+import torch
+
+from instnorm_core import plot
+from instnorm_core.analysis.exports import statistics_file, tensors_file
+from instnorm_core.analysis.groups import Pick
+from instnorm_core.case import Case
+from instnorm_core.report import html_report
+from tests.support import floats, normal
+
+
+def test_plot_gives_plotly_figures_of_the_tensor():
+    x = normal(2, 3, 5).numpy()
+    figures = plot(x)
+    assert len(figures) == 12
+    assert all(isinstance(figure, go.Figure) for figure in figures.values())
+    np.testing.assert_allclose(figures["mean"].data[0].z, x.mean(-1), atol=1e-6)
+
+
+def test_the_report_keeps_a_file_name_as_text():
+    page = html_report(Case(normal(2, 3, 5), eps=0.25), "<img src=x>.npy", Pick())
+    assert "<td>&lt;img src=x&gt;.npy</td>" in page
+    assert "<td>ε</td><td>0.25</td>" in page
+
+
+def test_downloads_hold_the_exact_numbers():
+    case = Case(normal(3, 4, 5, dtype=torch.bfloat16), batched=False, bias=[1, 2, 3])
+    saved = np.load(io.BytesIO(tensors_file(case).getvalue()))
+    assert (saved["x"] == floats(case.x)).all()
+    assert (saved["y"] == floats(case.y)).all()
+    assert saved["bias"].tolist() == [1, 2, 3]
+    table = pd.read_csv(io.StringIO(statistics_file(case)))
+    np.testing.assert_allclose([table["var"], saved["var"]], [case.stats.var] * 2, rtol=1e-14)
