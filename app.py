@@ -8,14 +8,25 @@ from instnorm_ui.server import lifespan
 
 
 def main() -> None:
-    pages = [
-        st.Page("pages/groups.py", title="Groups", default=True),
-        st.Page("pages/distributions.py", title="Distributions"),
-        st.Page("pages/match.py", title="Match"),
-        st.Page("pages/by_hand.py", title="By hand", url_path="by-hand"),
-    ]
-    shell.run(st.navigation(pages, position="top"))
+    pages = {
+        "": [
+            st.Page("pages/groups.py", title="Groups", default=True),
+            st.Page("pages/distributions.py", title="Distributions"),
+            st.Page("pages/match.py", title="Match"),
+        ],
+        "Learn": [
+            st.Page("pages/by_hand.py", title="By hand", url_path="by-hand"),
+            st.Page("pages/compare.py", title="Compare norms"),
+            st.Page("pages/running_stats.py", title="Train and eval", url_path="running-stats"),
+            st.Page("pages/photos.py", title="Photos"),
+        ],
+        "Debug": [
+            st.Page("pages/diagnose.py", title="Diagnose"),
+            st.Page("pages/layers.py", title="Layers"),
+        ],
+    }
+    shell.run(pages)
 
 
 # Without st.App, Streamlit would skip this file on a cold link into `pages/`.
-app = st.App(main, routes=[plotly_route()], lifespan=lifespan)
+app = st.App(main, routes=[plotly_route()], lifespan=lifespan, on_script_error=shell.explain)

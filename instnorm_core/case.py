@@ -124,6 +124,18 @@ class Case:
     def output_stats(self) -> Stats:
         return self._flat_stats(self.y)
 
+    @property
+    def host_bytes(self) -> int:
+        """What the whole tensors computed so far take in main memory."""
+        kept = [
+            result for results in list(self.results.values()) for result in list(results.values())
+        ]
+        return sum(t.nbytes for t in (self.x, *kept) if isinstance(t, Tensor) and t.is_cpu)
+
+    def forget(self) -> None:
+        """Drop the results. Any that is asked for again is computed again."""
+        self.results = {}
+
     def rows(self, tensor: Tensor) -> Tensor:
         """`x`, or a tensor of its shape, with a row per group."""
         return tensor.reshape(self.layout.groups, self.layout.group_size)

@@ -18,7 +18,10 @@ from instnorm_core.layout import Layout, layout_of, require_spread, require_with
 
 @dataclass(frozen=True)
 class Source:
-    """Which tensor: a kind of generated data, or a loaded file."""
+    """Which tensor: a kind of generated data, or a loaded file.
+
+    `shape` has the channels first, also where the file has them last.
+    """
 
     data: str | Loaded = KINDS[0]
     shape: tuple[int, ...] = (2, 3, 4, 4)
@@ -26,10 +29,16 @@ class Source:
     seed: int = 0
     dtype: str = "float32"
     device: str = "cpu"
+    channels_last: bool = False
 
     @property
     def layout(self) -> Layout:
         return layout_of(self.shape, self.batched)
+
+    @property
+    def peak_bytes(self) -> int:
+        """The input, our output and torch's, and the arrays with an entry for each group."""
+        return 3 * self.layout.size * DTYPES[self.dtype].itemsize + 200 * self.layout.groups
 
     def check(self) -> None:
         """Refuse what can't be built, without allocating it."""
@@ -45,7 +54,9 @@ class Source:
         self.check()
         dtype = DTYPES[self.dtype]
         if isinstance(self.data, Loaded):
-            return self.data.tensor.to(dtype).to(self.device)
+            x = self.data.tensor
+            x = x.movedim(-1, int(self.batched)) if self.channels_last else x
+            return x.to(dtype, memory_format=torch.contiguous_format).contiguous().to(self.device)
         return generate(self.data, self.layout, self.seed, dtype).to(self.device)
 
 

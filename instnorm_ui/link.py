@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from instnorm_ui.text import plain
 
@@ -14,7 +16,8 @@ Value = TypeVar("Value")
 def open_link() -> None:
     """Remember what the link asked for. Streamlit drops invalid values without a word."""
     st.session_state.setdefault("link_asked", st.query_params.to_dict())
-    st.session_state.link_refused = []
+    st.session_state.setdefault("link_values", {})
+    st.session_state.update(link_refused=[], link_uploads=False)
     if unreadable := [
         key for key, text in st.query_params.items() if not math.isfinite(_number(text) or 0)
     ]:
@@ -26,9 +29,10 @@ def open_link() -> None:
 def bound(widget: Callable[..., Value], label: str, key: str, **options: Any) -> Value:
     """A widget whose value is the URL's `key`."""
     value = widget(label, key=key, bind="query-params", **options)
+    st.session_state.link_values[key] = value
     asked = st.session_state.link_asked.pop(key, None)
     if asked is not None and not _same(asked, value):
-        st.session_state.link_refused.append(
+        refuse(
             f"The link's {key}={asked[:40]} isn't valid: {_rule(value, options)}. "
             f"Using {value} instead."
         )
@@ -51,6 +55,41 @@ def choice(
             **more,
         )
     )
+
+
+def folded(label: str, key: str) -> DeltaGenerator | None:
+    """An expander, or None while it is closed, so that its contents cost nothing until then."""
+    section = st.expander(label, key=key, on_change="rerun", bind="query-params")
+    return section if section.open else None
+
+
+def values() -> dict[str, Any]:
+    """The last value of every bound widget that this visitor has seen."""
+    return dict(st.session_state.link_values)
+
+
+def put(new: dict[str, Any]) -> None:
+    """Set bound widgets, those that aren't on the page now too. Call it before they are drawn."""
+    st.session_state.update(new)
+    st.session_state.link_values.update(new)
+
+
+def current_url() -> str:
+    query = urlencode(st.query_params.to_dict())
+    return f"{st.context.url}?{query}" if query else str(st.context.url)
+
+
+def mark_upload() -> None:
+    """Note that this view shows an uploaded file, which no link can carry."""
+    st.session_state.link_uploads = True
+
+
+def uses_uploads() -> bool:
+    return bool(st.session_state.link_uploads)
+
+
+def refuse(sentence: str) -> None:
+    st.session_state.link_refused.append(sentence)
 
 
 def refusals() -> str:

@@ -6,6 +6,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from instnorm_core.analysis.groups import Pick
+from instnorm_core.data.axes import Reading
 from instnorm_core.data.files import Loaded
 from instnorm_core.data.generated import KINDS, PHOTOS
 from instnorm_core.inputs import DTYPES, dtype_name
@@ -13,6 +14,7 @@ from instnorm_core.layout import MAX_VALUES, SPATIAL_AXES, Layout
 from instnorm_core.settings import Settings, Source, devices, parse_numbers
 from instnorm_ui import upload
 from instnorm_ui.link import bound, choice
+from instnorm_ui.reading import reading_of
 
 _DEFAULT_SIZES = {"N": 2, "C": 3, "L": 4, "D": 2, "H": 4, "W": 4}
 _PHOTO_SIDE = 192
@@ -26,7 +28,7 @@ def sidebar() -> tuple[Settings, Pick]:
     with files:
         loaded = upload.uploader()
     with tensor:
-        data, shape, batched, seed = _tensor(loaded)
+        data, reading, seed = _tensor(loaded)
     with folded, st.expander("ε, affine, dtype and device"):
         layer = data.layer if isinstance(data, Loaded) else None
         if layer and not st.toggle("Use the captured layer's settings", value=True):
@@ -34,7 +36,9 @@ def sidebar() -> tuple[Settings, Pick]:
         eps, affine = _eps_and_affine(disabled=bool(layer))
         dtype = _dtype(data)
         device = choice("Device", "device", devices())
-    source = Source(data, shape, batched, seed, dtype, device)
+    source = Source(
+        data, reading.shape, reading.batched, seed, dtype, device, reading.channels_last
+    )
     source.check()
     with picked:
         pick = _pick(source.layout)
@@ -52,7 +56,7 @@ def set_layout(layout: Layout) -> None:
         st.session_state.data = KINDS[0]
 
 
-def _tensor(loaded: Loaded | None) -> tuple[str | Loaded, tuple[int, ...], bool, int]:
+def _tensor(loaded: Loaded | None) -> tuple[str | Loaded, Reading, int]:
     shape_area = st.container()
     row = _row()
     kind: Any = bound(
@@ -60,6 +64,7 @@ def _tensor(loaded: Loaded | None) -> tuple[str | Loaded, tuple[int, ...], bool,
         "Data",
         "data",
         options=[*KINDS, upload.UPLOAD],
+        index=len(KINDS) if upload.launched else 0,
         on_change=_make_room_for_photos,
     )
     seed = bound(
@@ -74,15 +79,15 @@ def _tensor(loaded: Loaded | None) -> tuple[str | Loaded, tuple[int, ...], bool,
     )
     with shape_area:
         if kind == upload.UPLOAD and loaded:
-            return loaded, tuple(loaded.tensor.shape), upload.reading(loaded), 0
-        shape, batched = _shape()
+            return loaded, reading_of(loaded), 0
+        reading = _shape()
     if kind == upload.UPLOAD:
         st.info("No file is loaded yet, so this is generated data. Upload one below.")
         kind = KINDS[0]
-    return kind, shape, batched, seed
+    return kind, reading, seed
 
 
-def _shape() -> tuple[tuple[int, ...], bool]:
+def _shape() -> Reading:
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         dims = choice("Dimensions", "dims", ["1d", "2d", "3d"], "2d", label_visibility="collapsed")
         batched = bound(st.toggle, "Batched", "batched", value=True)
@@ -102,7 +107,7 @@ def _shape() -> tuple[tuple[int, ...], bool]:
                     persist_state="session",
                 )
             )
-    return tuple(sizes), batched
+    return Reading(tuple(sizes), batched)
 
 
 def _make_room_for_photos() -> None:
@@ -133,7 +138,7 @@ def _dtype(data: str | Loaded) -> str:
             bound(st.selectbox, "dtype", "dtype", options=list(DTYPES), persist_state="session")
         )
     chosen = st.selectbox(
-        "dtype", [_AS_LOADED, *DTYPES], key=f"dtype_{id(data)}", persist_state="session"
+        "dtype", [_AS_LOADED, *DTYPES], key=f"dtype_{data.token}", persist_state="session"
     )
     return dtype_name(data.tensor.dtype) if chosen == _AS_LOADED else chosen
 
@@ -155,3 +160,20 @@ def _pick(layout: Layout) -> Pick:
 
 def _row() -> DeltaGenerator:
     return st.container(horizontal=True, gap="xsmall")
+
+
+def widget_values(settings: Settings) -> dict[str, object]:
+    """What to put into the session's state to make the sidebar show generated data's settings."""
+    source, layout = settings.source, settings.source.layout
+    return {
+        **_DEFAULT_SIZES,
+        **dict(zip(layout.axes, layout.shape, strict=True)),
+        **Pick()._asdict(),
+        "dims": f"{layout.dims}d",
+        "batched": layout.batched,
+        "data": source.data,
+        "seed": source.seed,
+        "dtype": source.dtype,
+        "eps": settings.eps,
+        "affine": False,
+    }

@@ -28,6 +28,8 @@ def note(*sentences: str) -> None:
     """A caption of those sentences that aren't empty."""
     if text := " ".join(filter(None, sentences)):
         st.caption(plain(text))
+    else:
+        st.empty()  # Holds the place, or the charts below would be mounted anew.
 
 
 def markdown_table(rows: list[dict[str, str]]) -> str:

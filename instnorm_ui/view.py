@@ -15,6 +15,7 @@ from instnorm_core.figures.tiles import value_at
 from instnorm_core.layout import Layout
 from instnorm_core.settings import Settings
 from instnorm_ui.chart import MIN_WIDTH, charts
+from instnorm_ui.memory import own_slot
 from instnorm_ui.text import note
 
 
@@ -34,13 +35,7 @@ class View:
     @property
     def case(self) -> Case:
         """Built on first use. A session keeps one, and its tensor outlives a change of ε."""
-        held, case = st.session_state.pop("case", (None, None))
-        if held != self.settings:
-            x = case.x if held and held.source == self.settings.source else None
-            del case
-            case = self.settings.case(x)
-        st.session_state.case = self.settings, case
-        return case  # type: ignore[no-any-return]
+        return own_slot().case(self.settings)
 
     def charts(
         self,

@@ -5,6 +5,7 @@ import streamlit as st
 
 from instnorm_core.analysis.by_hand import WORKED_LAYOUTS, gap_to_batch_of_one, hand_check
 from instnorm_core.wording import number
+from instnorm_ui.link import folded
 from instnorm_ui.sidebar import set_layout
 from instnorm_ui.text import markdown_table, note
 from instnorm_ui.view import current
@@ -38,10 +39,8 @@ note(
 
 for i, check in enumerate(checks):
     layout = check.layout
-    with st.expander(
-        f"{layout.torch_class} on {layout}", key=f"worked_{i}", on_change="rerun"
-    ) as section:
-        if section.open:
+    if section := folded(f"{layout.torch_class} on {layout}", f"worked{i + 1}"):
+        with section:
             st.code(check.code)
             for pair in (
                 {"Means": check.mean, "Variances": check.var},

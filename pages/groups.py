@@ -1,12 +1,15 @@
 """Which values share a mean and a variance?"""
 
-import pandas as pd
+from functools import partial
+
 import streamlit as st
 
 from instnorm_core.analysis import groups
-from instnorm_core.figures.maps import group_map
+from instnorm_core.analysis.exports import statistics_file
+from instnorm_core.figures.maps import statistics_maps
 from instnorm_core.figures.tiles import DETAIL_VALUES, GRID_VALUES, tile_figures
 from instnorm_core.wording import count, number
+from instnorm_ui.link import folded
 from instnorm_ui.text import note
 from instnorm_ui.view import current
 
@@ -45,26 +48,15 @@ view.charts("detail", tile_figures(detail, pick), tiles=detail)
 note(detail.omission)
 
 overview = groups.overview(case)
-view.charts(
-    "maps",
-    [
-        group_map("Mean μ of each group", overview.mean),
-        group_map("Standard deviation σ of each group", overview.std),
-    ],
-)
+view.charts("maps", statistics_maps(overview))
 note(overview.sentence, overview.mean.omission)
 
-with st.expander("Table of every group", key="table", on_change="rerun") as section:
-    if section.open:
-        table = pd.DataFrame(groups.table(case), copy=False)
-        digits = {name: st.column_config.NumberColumn(format="%.7g") for name in table.columns[2:]}
-        st.dataframe(
-            table, hide_index=True, column_config=digits, lazy=True, alt="Statistics of every group"
-        )
-        st.download_button(
-            "Download CSV",
-            lambda: table.to_csv(index=False),
-            "groups.csv",
-            "text/csv",
-            on_click="ignore",
-        )
+if section := folded("Table of every group", "table"):
+    table = groups.table(case)
+    digits = {name: st.column_config.NumberColumn(format="%.7g") for name in table.columns[2:]}
+    section.dataframe(
+        table, hide_index=True, column_config=digits, lazy=True, alt="Statistics of every group"
+    )
+    section.download_button(
+        "Download CSV", partial(statistics_file, case), "groups.csv", on_click="ignore"
+    )

@@ -5,9 +5,8 @@ import streamlit as st
 from instnorm_core.analysis.agreement import agreement, error_map
 from instnorm_core.analysis.snippet import snippet, snippet_files
 from instnorm_core.analysis.sweep import SWEEPS, sweep
-from instnorm_core.figures.errors import error_histogram, sweep_chart
-from instnorm_core.figures.maps import group_map
-from instnorm_ui.link import choice
+from instnorm_core.figures.errors import error_group_map, error_histogram, sweep_chart
+from instnorm_ui.link import choice, folded
 from instnorm_ui.text import markdown_table, note
 from instnorm_ui.view import current
 
@@ -27,15 +26,7 @@ alert, icon = {
 alert(f"**{report.sentence}**  \n{report.reason}", icon=f":material/{icon}:")
 
 errors = error_map(case)
-view.charts(
-    "errors",
-    [
-        error_histogram(report),
-        group_map(
-            "Ours vs torch in each group, in rounding units", errors, from_zero=True, height=280
-        ),
-    ],
-)
+view.charts("errors", [error_histogram(report), error_group_map(errors)])
 st.markdown(markdown_table(report.table()))
 note(
     f"A rounding unit is {report.dtype}'s machine epsilon times the largest of 1, y, γ and β in "
@@ -44,18 +35,14 @@ note(
     errors.omission,
 )
 
-with st.expander(
-    "Where do the two part ways?", key="sweep", on_change="rerun", bind="query-params"
-) as section:
-    if section.open:
+if section := folded("Where do the two part ways?", "sweep"):
+    with section:
         result = sweep(case, choice("Sweep", "over", list(SWEEPS)))
         view.charts("sweep_chart", [sweep_chart(result)], zoom=result.over)
         note(result.sentence, result.sample)
 
-with st.expander(
-    "Check it yourself, in plain NumPy and torch", key="snippet", on_change="rerun"
-) as section:
-    if section.open:
+if section := folded("Check it yourself, in plain NumPy and torch", "snippet"):
+    with section:
         st.code(snippet(case))
         with st.container(horizontal=True):
             for name, write in snippet_files(case).items():

@@ -4,10 +4,13 @@ Kernels are serial and release the GIL; `tiles` spreads them over threads. Numba
 `parallel=True` can abort the process when two threads call it at once, as Streamlit's do.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,3 +41,30 @@ def inline(function: F) -> F:
 def summation(function: F) -> F:
     """Compile a step whose additions may be reordered, which lets its sums vectorize."""
     return _compile(function, {"contract", "reassoc"}, inline=True)
+
+
+@contextmanager
+def announcing(say: Callable[[str], None]) -> Iterator[None]:
+    """Tell `say` the name of each kernel that this thread has to compile."""
+    token = _audience.set(say)
+    try:
+        yield
+    finally:
+        _audience.reset(token)
+
+
+class _Announcer(event.Listener):
+    depth = 0  # Numba compiles under one lock, so threads don't interleave here.
+
+    def on_start(self, started: Any) -> None:
+        if not self.depth and (say := _audience.get()):
+            function = started.data["dispatcher"].py_func
+            say(f"{function.__module__.rpartition('.')[2]}.{function.__name__.lstrip('_')}")
+        self.depth += 1
+
+    def on_end(self, ended: Any) -> None:
+        self.depth = max(0, self.depth - 1)
+
+
+_audience: ContextVar[Callable[[str], None] | None] = ContextVar("audience", default=None)
+event.register("numba:compile", _Announcer())

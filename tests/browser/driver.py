@@ -1,5 +1,6 @@
 """A real server and a real Chromium, for the browser tests and the browser benchmarks."""
 
+import io
 import os
 import shutil
 import socket
@@ -11,6 +12,7 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 from playwright.sync_api import sync_playwright
 
 ROOT = Path(__file__).parents[2]
@@ -109,3 +111,15 @@ def point_in(chart, x, y):
         }""",
         [x, y],
     )
+
+
+def upload(page, name, content):
+    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+    page.get_by_test_id("stSidebar").locator("input[type=file]").set_input_files(file)
+    page.wait_for_timeout(500)
+    settle(page)
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()

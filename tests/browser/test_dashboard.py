@@ -1,4 +1,3 @@
-import io
 import re
 
 import numpy as np
@@ -6,7 +5,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.driver import enter, go_to, panel, point_in, serve, settle
+from tests.browser.driver import enter, go_to, npy, panel, point_in, serve, settle, upload
 
 
 def traffic(page):
@@ -21,18 +20,6 @@ def traffic(page):
     page.reload()
     settle(page)
     return sent, received
-
-
-def upload(page, name, content):
-    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-    page.get_by_test_id("stSidebar").locator("input[type=file]").set_input_files(file)
-    page.wait_for_timeout(500)
-    settle(page)
-
-
-def npy(array):
-    np.save(file := io.BytesIO(), array)
-    return file.getvalue()
 
 
 def test_a_cold_deep_link_opens_its_page_with_its_settings(visit):

@@ -7,4 +7,4 @@ import streamlit as st
 from instnorm_ui import shell
 
 script = Path(__file__).parents[2] / "pages" / f"{st.session_state.page}.py"
-shell.run(st.navigation([st.Page(script)]))
+shell.run({"": [st.Page(script)]})

@@ -72,9 +72,10 @@ def test_groups_states_the_class_and_the_counts(open_page):
 
 
 def test_the_table_lists_every_group(open_page):
-    test = open_page("groups")
-    test.session_state.table = True
-    assert test.run().dataframe[0].value[["n", "c"]].values.tolist()[-2:] == [[1, 1], [1, 2]]
+    assert open_page("groups", table=True).dataframe[0].value[["n", "c"]].values.tolist()[-2:] == [
+        [1, 1],
+        [1, 2],
+    ]
 
 
 def test_distributions_says_where_eps_matters(open_page):

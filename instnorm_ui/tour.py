@@ -1,0 +1,69 @@
+"""Walking the tour: each step sets the sidebar and the page, and leaving puts them back."""
+
+import streamlit as st
+
+from instnorm_core.settings import Settings
+from instnorm_core.tour import STEPS
+from instnorm_ui import link
+from instnorm_ui.sidebar import widget_values
+
+_NUMBERS = [str(number + 1) for number in range(len(STEPS))]
+
+
+def follow_link(page: str) -> None:
+    """Start or move the tour if the URL names a step. Call it before any widget is drawn."""
+    state = st.session_state
+    asked = st.query_params.get("tour")
+    if asked is None or asked == str(state.get("tour")):
+        return
+    if asked not in _NUMBERS:
+        link.refuse(f"The link's tour={asked[:40]} isn't valid: steps go from 1 to {len(STEPS)}.")
+        del st.query_params["tour"]
+        return
+    go(int(asked), page)
+    if page:  # The link names a page of its own.
+        del state.destination
+
+
+def go(number: int, page: str) -> None:
+    state, step = st.session_state, STEPS[number - 1]
+    state.setdefault("before_tour", (page, link.values()))
+    state.update(tour=number, destination=step.page)
+    link.put(widget_values(step.settings) | step.controls)
+    st.query_params["tour"] = str(number)
+
+
+def leave() -> None:
+    state = st.session_state
+    state.destination, own = state.pop("before_tour")
+    link.put(widget_values(Settings()) | own)
+    del state.tour
+    st.query_params.pop("tour", None)
+
+
+def start_button(page: str) -> None:
+    st.button(
+        "Take the tour",
+        icon=":material/tour:",
+        type="primary",
+        width="stretch",
+        disabled="tour" in st.session_state,
+        on_click=go,
+        args=(1, page),
+    )
+
+
+def banner(page: str) -> None:
+    """The current step, if the tour is on."""
+    if not (number := st.session_state.get("tour")):
+        return
+    if st.query_params.get("tour") != str(number):  # A page switch clears it.
+        st.query_params["tour"] = str(number)
+    step, last = STEPS[number - 1], number == len(STEPS)
+    with st.container(border=True, key="tour_banner", gap="xxsmall"):
+        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+            st.markdown(f"**{number} of {len(STEPS)} · {step.title}**", width="stretch")
+            st.button("Back", disabled=number == 1, on_click=go, args=(number - 1, page))
+            st.button("Next", disabled=last, type="primary", on_click=go, args=(number + 1, page))
+            st.button("Leave the tour", type="primary" if last else "tertiary", on_click=leave)
+        st.markdown(f"##### {step.point}\n**Try it:** {step.suggestion}", anchors=False)

@@ -1,0 +1,55 @@
+import pytest
+import torch
+
+from instnorm_core import InstNormError
+from instnorm_core.settings import Settings, Source
+from instnorm_ui import memory
+
+MEDIUM = Settings(Source(shape=(1, 1, 100_000)))  # 1.2 MB at its peak.
+
+
+@pytest.fixture
+def slots(monkeypatch):
+    monkeypatch.setenv(memory.BUDGET_VARIABLE, "0.003")
+    visitors = [memory.Slot() for _ in range(4)]
+    monkeypatch.setattr(memory, "_slots", visitors)
+    return visitors
+
+
+def test_a_case_is_kept_and_its_tensor_outlives_a_new_eps(slots):
+    case = slots[0].case(MEDIUM)
+    assert slots[0].case(MEDIUM) is case
+    other = slots[0].case(Settings(MEDIUM.source, eps=0.1))
+    assert (other.eps, other.x.data_ptr()) == (0.1, case.x.data_ptr())
+
+
+def test_the_longest_unused_cases_make_room(slots):
+    for slot in slots:
+        slot.case(MEDIUM)
+    assert [bool(slot.held) for slot in slots] == [False, False, True, True]
+
+
+def test_a_request_over_the_budget_is_refused_and_costs_nobody_anything(slots):
+    case = slots[0].case(MEDIUM)
+    with pytest.raises(InstNormError, match=r"0\.012 GB.*budget is 0\.003 GB"):
+        slots[0].case(Settings(Source(shape=(1, 1, 1_000_000))))
+    assert slots[0].case(MEDIUM) is case
+
+
+@pytest.mark.parametrize("error", [MemoryError(), torch.OutOfMemoryError()])
+def test_running_out_of_memory_is_a_message(open_page, monkeypatch, error):
+    def fail(_source):
+        raise error
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Source, "tensor", fail)
+        test = open_page("groups", C=5)
+    assert "ran out of memory" in test.error[0].value
+    assert "**10 groups**" in test.run().markdown[0].value
+
+
+def test_a_failed_allocation_in_torch_is_recognized():
+    with pytest.raises(RuntimeError) as caught:
+        torch.empty(2**60, dtype=torch.uint8)
+    assert memory.ran_out(caught.value)
+    assert not memory.ran_out(RuntimeError("something else"))
