@@ -1,0 +1,92 @@
+"""From typing a new seed to the last chart redrawn, and from launch to the first chart."""
+
+import statistics
+import time
+from itertools import count
+from pathlib import Path
+
+from playwright.sync_api import Browser, Page
+
+from benchmarks.timing import heading, row
+from tests.browser.driver import STREAMLIT, chromium, serve
+
+SHAPES = [(2, 3, 4, 4), (4, 16, 64, 64), (4, 64, 128, 128)]
+PAGES = ["", "distributions", "match", "by-hand", "compare", "running-stats", "diagnose"]
+_HERE = Path(__file__).parent
+# Streamlit's defaults, except that it stays off the network.
+BASELINE = (
+    *STREAMLIT,
+    str(_HERE / "baseline.py"),
+    "--server.address=127.0.0.1",
+    "--browser.gatherUsageStats=false",
+)
+_seeds = count(1)
+
+
+class Visitor:
+    """A browser tab that counts what it is sent."""
+
+    def __init__(self, browser: Browser, url: str) -> None:
+        self.received = 0
+        self.page: Page = browser.new_page(viewport={"width": 1280, "height": 720})
+        self.page.set_default_timeout(300_000)
+        self.page.on("websocket", lambda socket: socket.on("framereceived", self._count))
+        self.page.goto(url)
+        self.page.wait_for_selector("[data-testid=stMain] :is(.main-svg, table, img)")
+        self.page.wait_for_selector("[data-test-script-state=notRunning]")
+
+    def _count(self, frame: bytes | str) -> None:
+        self.received += len(frame)
+
+    def change(self, label: str, value: int) -> tuple[float, float]:
+        """Type into a number field. Returns the milliseconds and the kilobytes that it took."""
+        field = self.page.get_by_label(label, exact=True)
+        field.fill(str(value))
+        self.page.wait_for_timeout(300)
+        self.page.evaluate((_HERE / "stopwatch.js").read_text())
+        self.received = 0
+        field.press("Enter")
+        return self.page.wait_for_function(
+            "elapsed()", polling=200
+        ).json_value(), self.received / 1e3
+
+
+def query(shape: tuple[int, ...]) -> str:
+    axes = {3: "NCL", 4: "NCHW", 5: "NCDHW"}[len(shape)]
+    sizes = "&".join(f"{axis}={size}" for axis, size in zip(axes, shape, strict=True))
+    return f"?dims={len(shape) - 2}d&{sizes}"
+
+
+def new_seed(browser: Browser, url: str, repeats: int = 7) -> tuple[float, float]:
+    visitor = Visitor(browser, url)
+    runs = [visitor.change("Seed", next(_seeds)) for _ in range(repeats)]
+    visitor.page.close()
+    return statistics.median(ms for ms, _ in runs), max(kb for _, kb in runs)
+
+
+def launch(browser: Browser, **command: tuple[str, ...]) -> float:
+    start = time.perf_counter()
+    with serve(**command) as server:
+        page = browser.new_page()
+        page.goto(server.url)
+        page.wait_for_selector(".main-svg")
+        seconds = time.perf_counter() - start
+        page.close()
+    return seconds
+
+
+def main() -> None:
+    with chromium() as browser:
+        with serve() as ours, serve(command=BASELINE) as plain:
+            heading("A new seed", ["shape", "page", "ms", "kB sent", "baseline ÷ ours"])
+            for shape, repeats in zip(SHAPES, (7, 3, 1), strict=True):
+                baseline, sent = new_seed(browser, f"{plain.url}/{query(shape)}", repeats)
+                row([shape, "baseline", baseline, sent, ""])
+                for page in PAGES:
+                    ms, sent = new_seed(browser, f"{ours.url}/{page}{query(shape)}")
+                    row(["", f"/{page}", ms, sent, baseline / ms])
+
+        heading("Launch to the first chart", ["ours, s", "baseline, s", "ours ÷ baseline"])
+        runs = [(launch(browser), launch(browser, command=BASELINE)) for _ in range(3)]
+        first, second = map(statistics.median, zip(*runs, strict=True))
+        row([first, second, first / second])
