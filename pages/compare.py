@@ -1,0 +1,101 @@
+"""How does instance norm differ from batch, layer and group norm on this tensor?"""
+
+import streamlit as st
+
+from instnorm_core.analysis import experiments
+from instnorm_core.analysis.equivalences import equivalences
+from instnorm_core.analysis.groups import Window, tiles
+from instnorm_core.analysis.norms import compare, default_groups, divisors, four_norms
+from instnorm_core.figures import norms as figures
+from instnorm_core.figures.tiles import DETAIL_VALUES
+from instnorm_core.wording import number
+from instnorm_ui.link import bound, choice
+from instnorm_ui.text import note, plain
+from instnorm_ui.view import current
+
+EXPERIMENTS = ["change a value", "swap a batch-mate", "shrink the batch", "cut into tiles"]
+
+# A border alone is lost among the frames, so hovering also fades all that isn't lit.
+FADE = "0 0 0 100vmax color-mix(in srgb, var(--st-background-color) 72%, transparent)"
+
+view = current()
+case, layout, window, pick = view.case, view.layout, view.window, view.pick
+
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    with st.container():
+        view.heading(
+            "How do the other norms differ?",
+            "Only in **which values share μ and σ²**: those in one frame. Hover to light them.",
+        )
+    choices = divisors(layout.channels)
+    usual = choices.index(default_groups(layout.channels))
+    groups = bound(st.selectbox, "Group norm's G", "G", options=choices, index=usual, width=120)
+norms = four_norms(layout, groups)
+comparison = compare(case, norms, tiles(case, window, figures.PICTURE_VALUES))
+pictures = figures.norm_pictures(comparison)
+st.html(f"<style>.st-key-norms .instnorm-panel .lit {{ box-shadow: {FADE} }}</style>")
+view.charts("norms", pictures, tiles=comparison.tiles, min_width=figures.PICTURE_WIDTH)
+note(
+    comparison.sentence,
+    comparison.coincidences,
+    "All four use the input's statistics here, not the layer's running ones."
+    if case.running
+    else "",
+    "All four apply the same per-channel γ and β." if case.affine else "",
+)
+note(window.omission, comparison.tiles.omission, comparison.omission)
+
+st.markdown("#### What moves an output?", anchors=False)
+controls = st.container(horizontal=True, gap="medium")
+with controls:
+    experiment = choice("Experiment", "experiment", EXPERIMENTS, wrap=True)
+try:
+    if experiment == "shrink the batch":
+        shrinking = experiments.shrink_batch(case, norms, pick.sample)
+        drawn = [figures.shrinking_chart(shrinking)]
+        remarks = [shrinking.sentence, shrinking.method]
+    elif experiment == "cut into tiles":
+        with controls:
+            pieces = int(choice("Tiles along each axis", "tiles", ["2", "3", "4"]))
+        detail = tiles(case, Window.around(layout, pick, budget=1), DETAIL_VALUES)
+        seams = experiments.seams(case, norms, detail, pieces)
+        drawn = figures.seam_figures(seams)
+        remarks = [
+            seams.sentence,
+            "Sliding-window inference does this. Batch norm is in training mode here: in eval "
+            "mode its statistics are fixed, and leave no seams.",
+            "Depth slices are stacked from top to bottom." if layout.dims == 3 else "",
+            detail.omission,
+        ]
+    else:
+        with controls:
+            if experiment == "change a value":
+                sigmas = choice("Raise the picked one by, in σ", "by", ["1", "10", "100"], "10")
+                disturbance = experiments.change_value(case, norms, pick, float(sigmas))
+            else:
+                other = choice("Swap it for", "mate", list(experiments.REPLACEMENTS))
+                disturbance = experiments.swap_mate(case, norms, pick.sample, other)
+        drawn = figures.ripple_maps(disturbance, window)
+        remarks = [
+            disturbance.sentence,
+            "A cell is the RMS change of one channel of one sample.",
+            window.omission,
+        ]
+    view.charts("outcome", drawn, zoom=(experiment, window), min_width=figures.PICTURE_WIDTH)
+    note(*remarks)
+except experiments.NotApplicable as reason:
+    st.info(plain(str(reason)), icon=":material/info:")
+
+st.markdown("#### When are two norms the same?", anchors=False)
+identities = equivalences(case, pick.sample)
+st.markdown(
+    "\n".join(
+        f"- **{claim}.** The largest difference here is {number(difference, 2)}."
+        for claim, difference in identities.differences.items()
+    )
+)
+note(identities.sample)
+st.markdown(
+    "**One layer's statistics don't predict a model's accuracy.** These measurements show what "
+    "each norm's output depends on. To learn which norm suits a task, train with each."
+)
