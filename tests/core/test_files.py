@@ -279,7 +279,8 @@ def test_gradients_and_views_are_left_behind(x):
 
 def test_a_tensor_saved_on_a_gpu_loads_without_one(monkeypatch):
     monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:3")
-    assert b"cuda:3" in (content := pt(T))
+    content = pt(T)
+    assert b"cuda:3" in content
     check(read("a.pt", content), X)
 
 
