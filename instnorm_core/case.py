@@ -13,6 +13,7 @@ from torch import Tensor
 from instnorm_core.inputs import PerChannel, checked_eps, checked_running, float_tensor, per_channel
 from instnorm_core.kernels import kernel_for
 from instnorm_core.kernels.formats import Array, as_floats
+from instnorm_core.kernels.strides import contiguous
 from instnorm_core.layout import layout_of, require_spread
 from instnorm_core.normalization import Stats, instance_norm
 
@@ -52,7 +53,7 @@ class Case:
         bias: PerChannel = None,
         running: Stats | None = None,
     ) -> None:
-        self.x = float_tensor(x).detach().contiguous()
+        self.x = contiguous(float_tensor(x).detach())
         self.layout = layout_of(self.x.shape, batched)
         self.running = None
         if running is None:

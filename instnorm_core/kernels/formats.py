@@ -64,7 +64,9 @@ def narrow(_typing: Any, value: Any, array: Any) -> Any:
         if array.dtype == types.float64:
             return arguments[0]
         if array.dtype == types.int16 and not _converts_halves(context):
-            return context.compile_internal(builder, _to_half, types.int16(value), arguments[:1])
+            return context.compile_internal(
+                builder, _to_half, types.int16(types.float64), arguments[:1]
+            )
         single = builder.fptrunc(arguments[0], _FLOAT)
         if array.dtype == types.float32:
             return single
@@ -76,7 +78,18 @@ def narrow(_typing: Any, value: Any, array: Any) -> Any:
         is_nan = builder.fcmp_unordered("uno", single, single)
         return builder.trunc(builder.select(is_nan, _INT32(0x7FC0), rounded), _INT16)
 
-    return array.dtype(value, array), generate
+    return array.dtype(types.float64, array), generate
+
+
+@_instruction
+def working(_typing: Any, value: Any, array: Any) -> Any:
+    """A float in the format that has digits to spare for `array`: float32 for 16 bits."""
+    result = types.float32 if array.dtype.bitwidth == 16 else types.float64
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return context.cast(builder, arguments[0], value, result)
+
+    return result(value, array), generate
 
 
 def _converts_halves(context: Any) -> bool:

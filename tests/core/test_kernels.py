@@ -70,8 +70,9 @@ def test_random_shapes_scales_and_parameters(backend, seed):
     assert rounding_units(run(backend, x, **options), x, **options) <= backend[2]
 
 
-def test_parameters_follow_their_channel_across_tiles(backend):
-    x = normal(9, 7, TILE_VALUES // 10)
+@pytest.mark.parametrize(("samples", "width"), [(9, TILE_VALUES // 10), (2, TILE_VALUES + 9)])
+def test_parameters_follow_their_channel_across_tiles(backend, samples, width):
+    x = normal(samples, 7, width)
     options = {"weight": normal(7, seed=1), "bias": normal(7, seed=2)}
     assert rounding_units(run(backend, x, **options), x, **options) <= backend[2]
 

@@ -81,7 +81,9 @@ def test_storage_changes_nothing(store, dtype):
 @pytest.mark.parametrize("shape", [(2, 3, 4, 5), (3, 37, 50, 61), (1, 3, 700, 500)])
 def test_a_tensor_keeps_its_dtype_and_comes_back_contiguous(dtype, shape):
     x = normal(*shape, dtype=dtype)
-    y = instance_norm(x.to(memory_format=torch.channels_last))
+    last = x.to(memory_format=torch.channels_last)
+    y = instance_norm(last)
+    assert torch.equal(last, x)
     assert y.dtype == dtype
     assert y.is_contiguous()
     assert torch.equal(y, instance_norm(x))

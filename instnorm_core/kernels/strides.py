@@ -1,0 +1,58 @@
+"""Getting a CPU tensor's values into row-major order, and memory to put results in."""
+
+import math
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from instnorm_core.kernels.compiler import kernel
+from instnorm_core.kernels.formats import Array, as_tensor, stored
+from instnorm_core.kernels.tiles import TILE_VALUES, in_threads
+
+_CACHE_LINE_BYTES = 64
+_BLOCK_VALUES = 8192
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """NumPy asks for huge pages, where torch's large outputs pay for page faults."""
+    size = math.prod(shape)
+    if size < 2**16:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + _CACHE_LINE_BYTES, dtype)
+    start = -memory.ctypes.data % _CACHE_LINE_BYTES // dtype.itemsize
+    return memory[start : start + size].reshape(shape)
+
+
+def contiguous(x: Tensor) -> Tensor:
+    """`x.contiguous()`, but several times faster for large channels-last input on the CPU."""
+    if x.is_contiguous():
+        return x
+    if not (
+        x.is_cpu and x.ndim > 1 and x.numel() > TILE_VALUES and x.movedim(1, -1).is_contiguous()
+    ):
+        return x.contiguous()
+    samples, channels = x.shape[:2]
+    source = stored(x.movedim(1, -1)).reshape(samples, -1, channels)
+    target = allocate((samples, channels, source.shape[1]), source.dtype)
+    step = max(1, TILE_VALUES // channels)
+    pixels = samples * source.shape[1]
+    in_threads(
+        lambda start: _transpose(source, target, start, min(start + step, pixels)),
+        range(0, pixels, step),
+    )
+    return as_tensor(target.reshape(x.shape), x.dtype)
+
+
+@kernel
+def _transpose(source: Array, target: Array, start: int, stop: int) -> None:
+    """Move pixels `start` to `stop`, counted across samples, a cache-sized block at a time."""
+    _, pixels, channels = source.shape
+    while start < stop:
+        sample, first = divmod(start, pixels)
+        count = min(max(16, _BLOCK_VALUES // channels), pixels - first, stop - start)
+        for channel in range(channels):
+            for i in range(count):
+                pixel = np.uint64(first + i)
+                target[sample, channel, pixel] = source[sample, pixel, channel]
+        start += count
