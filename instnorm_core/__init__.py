@@ -1,8 +1,17 @@
 """Instance Normalization: a fast, exact implementation, and the tools to check others by it."""
 
 from instnorm_core.analysis.agreement import compare_with_torch
+from instnorm_core.data.files import load_tensor
 from instnorm_core.errors import InstNormError
 from instnorm_core.normalization import Stats, group_stats, instance_norm
 from instnorm_core.report import plot
 
-__all__ = ["InstNormError", "Stats", "compare_with_torch", "group_stats", "instance_norm", "plot"]
+__all__ = [
+    "InstNormError",
+    "Stats",
+    "compare_with_torch",
+    "group_stats",
+    "instance_norm",
+    "load_tensor",
+    "plot",
+]

@@ -65,7 +65,7 @@ STEPS = (
         "variance.",
         "hover over a value, and see what lights up in each picture.",
         "compare",
-        Settings(Source(shape=(3, 4, 4, 4))),
+        Settings(Source(shape=(4, 6, 4, 4))),
     ),
     Step(
         "Photos",

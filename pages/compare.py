@@ -15,9 +15,6 @@ from instnorm_ui.view import current
 
 EXPERIMENTS = ["change a value", "swap a batch-mate", "shrink the batch", "cut into tiles"]
 
-# A border alone is lost among the frames, so hovering also fades all that isn't lit.
-FADE = "0 0 0 100vmax color-mix(in srgb, var(--st-background-color) 72%, transparent)"
-
 view = current()
 case, layout, window, pick = view.case, view.layout, view.window, view.pick
 
@@ -33,7 +30,6 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
 norms = four_norms(layout, groups)
 comparison = compare(case, norms, tiles(case, window, figures.PICTURE_VALUES))
 pictures = figures.norm_pictures(comparison)
-st.html(f"<style>.st-key-norms .instnorm-panel .lit {{ box-shadow: {FADE} }}</style>")
 view.charts("norms", pictures, tiles=comparison.tiles, min_width=figures.PICTURE_WIDTH)
 note(
     comparison.sentence,

@@ -26,7 +26,7 @@ from instnorm_core.figures.style import (
     line,
     region,
 )
-from instnorm_core.figures.tiles import _GUTTER, _box, _heatmap
+from instnorm_core.figures.tiles import GUTTER, box, tile_heatmap
 from instnorm_core.kernels.formats import Array
 from instnorm_core.wording import count, number
 
@@ -53,7 +53,10 @@ def norm_pictures(comparison: Comparison) -> list[Figure]:
             "fillgradient": {"type": "horizontal", **shades},
         }
         # No label on hover: it would cover the block that lights up.
-        values = _heatmap(tiles, outcome.drawn, None) | {"hovertemplate": "", "hoverinfo": "skip"}
+        values = tile_heatmap(tiles, outcome.drawn, None) | {
+            "hovertemplate": "",
+            "hoverinfo": "skip",
+        }
         frame = _blocks(tiles.window, norm)
         frame["yaxis"]["domain"] = [0.33, 1]
         frame["meta"]["values"] = True
@@ -177,7 +180,7 @@ def seam_figures(seams: Seams) -> list[Figure]:
             }
         else:
             key = {"orientation": "h", "y": -0.03, "yanchor": "top", "nticks": 5, "tickangle": 0}
-            trace = _heatmap(tiles, values, None) | scale
+            trace = tile_heatmap(tiles, values, None) | scale
             trace |= {"showscale": True, "colorbar": scale["colorbar"] | key}
             frame = {
                 "xaxis": {"visible": False},
@@ -241,8 +244,8 @@ def _blocks(window: Window, norm: Norm, colour: str = "") -> Part:
         block = (n // norm.samples * layout.channels + c) // norm.channels
         x = max(c, channels.start - 1), min(c + norm.channels, channels.stop + 1)
         y = max(n, samples.start - 1), min(n + norm.samples, samples.stop + 1)
-        sides = x[0] + _GUTTER, x[1] - _GUTTER, y[0] + _GUTTER, y[1] - _GUTTER
-        shapes.append(_box(*sides, colour or group_colour(block)))
+        sides = x[0] + GUTTER, x[1] - GUTTER, y[0] + GUTTER, y[1] - GUTTER
+        shapes.append(box(*sides, colour or group_colour(block)))
         shapes[-1]["line"]["width"] = 3 if len(channels) <= 4 else 2
     row_names = [f"n={n}" if layout.batched else "" for n in samples]
     labelled = channels[:: 1 if len(channels) <= 4 else 2 if channels.stop <= 100 else 3]

@@ -28,7 +28,7 @@ from instnorm_core.wording import digits_for, number, span
 GRID_VALUES = 11_000
 DETAIL_VALUES = 6_400
 _LABELLED_VALUES = 600
-_GUTTER = 0.04
+GUTTER = 0.04
 _SLICE_GAP = 0.03
 
 
@@ -58,9 +58,9 @@ def value_at(tiles: Tiles, across: float, down: float) -> int:
 
 def _cells(length: int, slices: int) -> Array:
     """The (start, end) of each cell along one side of a tile."""
-    size = (1 - 2 * _GUTTER - _SLICE_GAP * (slices - 1)) / (length * slices)
+    size = (1 - 2 * GUTTER - _SLICE_GAP * (slices - 1)) / (length * slices)
     i = np.arange(length * slices)
-    starts = _GUTTER + i * size + i // length * _SLICE_GAP
+    starts = GUTTER + i * size + i // length * _SLICE_GAP
     return np.column_stack([starts, starts + size])
 
 
@@ -71,11 +71,11 @@ def _grid(title: str, tiles: Tiles, values: Array, pick: Pick | None) -> Figure:
     labels = _labels(values, low, high, 4 if pick else 2)
     x, y = (channels.start, channels.stop), (samples.start, samples.stop)
     shapes = [
-        _box(
-            c + _GUTTER,
-            c + 1 - _GUTTER,
-            n + _GUTTER,
-            n + 1 - _GUTTER,
+        box(
+            c + GUTTER,
+            c + 1 - GUTTER,
+            n + GUTTER,
+            n + 1 - GUTTER,
             group_colour(n * layout.channels + c),
         )
         for n in samples
@@ -90,7 +90,7 @@ def _grid(title: str, tiles: Tiles, values: Array, pick: Pick | None) -> Figure:
         # Centred on its own mean, one group is the same picture before and after.
         with np.errstate(all="ignore"):
             scale = colours(low, high, float(values.mean()) if pick else 0.0)
-        traces, margin = [_heatmap(tiles, values, labels) | scale], colourbar_margin(low, high)
+        traces, margin = [tile_heatmap(tiles, values, labels) | scale], colourbar_margin(low, high)
     columns = labelled_axis([c + 0.5 for c in channels], [f"c={c}" for c in channels], range=x)
     if (
         layout.dims == 2
@@ -136,7 +136,7 @@ def _labels(values: Array, low: float, high: float, digits: int) -> Array | None
     return np.array(texts).reshape(values.shape)
 
 
-def _heatmap(tiles: Tiles, values: Array, labels: Array | None) -> Part:
+def tile_heatmap(tiles: Tiles, values: Array, labels: Array | None) -> Part:
     """One trace for all tiles. Empty rows and columns make the gutters."""
     rows, columns, depth, height, width = values.shape
 
@@ -206,10 +206,10 @@ def _mark(tiles: Tiles, pick: Pick) -> Part:
     depth, height, width = map(len, tiles.kept)
     x0, x1 = pick.channel + _cells(width, 1)[w]
     y0, y1 = pick.sample + _cells(height, depth)[d * height + h]
-    return _box(x0, x1, y0, y1, NEUTRAL if height == 1 else "#15181D")
+    return box(x0, x1, y0, y1, NEUTRAL if height == 1 else "#15181D")
 
 
-def _box(x0: float, x1: float, y0: float, y1: float, colour: str) -> Part:
+def box(x0: float, x1: float, y0: float, y1: float, colour: str) -> Part:
     return {
         "type": "rect",
         "x0": x0,
