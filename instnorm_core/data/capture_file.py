@@ -19,6 +19,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from instnorm_core.data.files.entry import MAX_BYTES
 from instnorm_core.errors import InstNormError
 from instnorm_core.inputs import checked_eps, checked_running, float_tensor, per_channel
 from instnorm_core.kernels.formats import as_floats, stored
@@ -28,7 +29,6 @@ from instnorm_core.normalization import Stats
 from instnorm_core.wording import count
 
 VERSION = 1
-MAX_BYTES = 2**31
 _VERSION_KEY, _LAYERS_KEY = "instnorm.version", "instnorm.layers"
 _FIELDS = {
     "name": (str,),

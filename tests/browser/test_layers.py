@@ -46,7 +46,9 @@ def test_from_a_capture_to_a_picked_layer_on_another_page(visit, saved):
     expect(page.get_by_text("(C, L) = (1, 4)").last).to_be_visible()
     expect(page.get_by_text("eval mode: running statistics")).to_be_visible()
     expect(page.get_by_text("-3 here, and -3 in torch")).to_be_visible()
-    go_to(page, "Layers")
+    page.get_by_test_id("stTopNavSection").filter(has_text="Debug").last.click()
+    page.get_by_role("menuitem", name="Layers").click()
+    settle(page)
     expect(page.get_by_role("cell", name=NAME)).to_be_visible()
     expect(picker(page)).to_have_value(f"1 · {NAME}")
 
