@@ -1,6 +1,8 @@
 """Instance Normalization: a fast, exact implementation, and the tools to check others by it."""
 
 from instnorm_core.analysis.agreement import compare_with_torch
+from instnorm_core.data.capture import capture
+from instnorm_core.data.capture_file import load_capture
 from instnorm_core.data.files import load_tensor
 from instnorm_core.errors import InstNormError
 from instnorm_core.normalization import Stats, group_stats, instance_norm
@@ -9,9 +11,11 @@ from instnorm_core.report import plot
 __all__ = [
     "InstNormError",
     "Stats",
+    "capture",
     "compare_with_torch",
     "group_stats",
     "instance_norm",
+    "load_capture",
     "load_tensor",
     "plot",
 ]

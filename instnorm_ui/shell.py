@@ -9,7 +9,7 @@ from streamlit.navigation.page import Page
 from instnorm_core.data.files import Loaded
 from instnorm_core.errors import InstNormError
 from instnorm_core.kernels.compiler import announcing
-from instnorm_ui import link, memory, share, tour
+from instnorm_ui import captures, link, memory, share, tour
 from instnorm_ui.sidebar import sidebar
 from instnorm_ui.text import show_error
 from instnorm_ui.view import View
@@ -25,6 +25,7 @@ def run(sections: Mapping[str, Sequence[Page]]) -> None:
     st.logo(_LOGO)
     st.html(_STYLE)
     link.open_link()
+    captures.follow_link()
     tour.follow_link(page.url_path)
     actions = st.sidebar.container(horizontal=True, gap="xsmall")
     with actions:
@@ -35,7 +36,8 @@ def run(sections: Mapping[str, Sequence[Page]]) -> None:
     try:
         view = st.session_state.view = View(*sidebar())
         _switch_if_asked(page, sections)
-        if isinstance(view.settings.source.data, Loaded):
+        data = view.settings.source.data
+        if not captures.keep_in_link(data) and isinstance(data, Loaded):
             link.mark_upload()
         with (
             st.spinner(f"Working on {view.layout.size:,} values…", show_time=True),

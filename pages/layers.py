@@ -21,6 +21,8 @@ with st.empty():
 
 survey = captures.shown()
 is_demo = survey is captures.demo()
+if not is_demo:
+    link.mark_upload()
 rows = survey.rows()
 picked = survey.index(current().settings.source.data)
 heading.markdown(

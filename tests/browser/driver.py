@@ -86,12 +86,15 @@ def enter(page, label, value):
 
 
 def go_to(page, title):
-    link = page.get_by_role("link", name=title, exact=True)
-    for section in ("Learn", "Debug"):
-        if not link.is_visible():
-            page.get_by_test_id("stTopNavSection").filter(has_text=section).last.click()
-            page.wait_for_timeout(400)
-    link.click()
+    menus = {
+        "Learn": ["By hand", "Compare norms", "Train and eval", "Photos"],
+        "Debug": ["Diagnose", "Layers"],
+    }
+    role = "link"
+    for menu in (menu for menu, titles in menus.items() if title in titles):
+        page.get_by_role("button", name=menu).last.click()
+        role = "menuitem"
+    page.get_by_role(role, name=title, exact=True).click()
     settle(page)
 
 

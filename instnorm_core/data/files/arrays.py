@@ -81,7 +81,9 @@ def safetensors(file: BinaryIO) -> Entries:
     with _path_of(file) as path:
         opened: Any = safe_open(path, "pt", backend="pread")
 
-    def read(key: str, _notes: Notes) -> Tensor:
+    def read(key: str, notes: Notes) -> Tensor:
+        if "instnorm.version" in (opened.metadata() or {}):
+            notes.append("This is a model capture: upload it on Layers to apply its settings.")
         return opened.get_tensor(key)  # type: ignore[no-any-return]
 
     return {
