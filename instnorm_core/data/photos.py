@@ -1,5 +1,6 @@
-"""The sample photos that scikit-image ships in its package."""
+"""The sample photos that scikit-image ships in its package, and users' own photos."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -7,8 +8,12 @@ import skimage.data
 import torch
 from torch import Tensor
 
+from instnorm_core.data.files import Loaded
+from instnorm_core.data.files.pixels import ALPHA
+from instnorm_core.errors import InstNormError
 from instnorm_core.kernels.formats import Array
 from instnorm_core.layout import Layout
+from instnorm_core.wording import span
 
 CREDITS = {
     "astronaut": "NASA, public domain",
@@ -17,6 +22,7 @@ CREDITS = {
     "rocket": "SpaceX, public domain",
 }
 CREDIT_LINE = "Photos from scikit-image: " + "; ".join(f"{k} ({v})" for k, v in CREDITS.items())
+FRAME = 320, 480  # The height and width that photos are fitted to, so that they make a batch.
 
 
 @cache
@@ -34,6 +40,42 @@ def fit(photo: Tensor, height: int, width: int) -> Tensor:
     return torch.nn.functional.interpolate(
         photo[None], (height, width), mode="bilinear", antialias=zoom > 1
     )[0]
+
+
+def as_photo(loaded: Loaded) -> Loaded:
+    """A grey or colour image, with or without alpha, as (1, 3, *FRAME)."""
+    image, name = loaded.tensor, loaded.name
+    if image.ndim != 4 or len(image) != 1 or image.shape[1] > 4 or not image.numel():
+        raise InstNormError(
+            f"A photo is (1, C, H, W) with 1 to 4 channels, but {name} holds shape "
+            f"{tuple(image.shape)}. Use a PNG, JPEG or TIFF file. Other tensors go in the sidebar."
+        )
+    low, high = (float(end) for end in image.aminmax())
+    if not 0 <= low <= high <= 1:
+        raise InstNormError(
+            f"A photo's values run from 0 to 1, but those of {name} run from {span(low, high)}. "
+            "Rescale it, or save it as a PNG."
+        )
+    _, channels, height, width = image.shape
+    colour = fit(image[0, : 3 if channels >= 3 else 1].float(), *FRAME).expand(3, -1, -1)
+    notes = {
+        f"Cropped and resized from {width:,} × {height:,} pixels.": (height, width) != FRAME,
+        "Grey is repeated in all three channels.": channels < 3,
+        "Transparency is ignored.": channels % 2 == 0,
+    }
+    still_true = (note for note in loaded.notes if note != ALPHA)
+    return Loaded(name, colour[None], (*still_true, *filter(notes.get, notes)))
+
+
+def photo_batch(photos: Sequence[str | Loaded]) -> Tensor:
+    """Sample photos, by name, and results of `as_photo`, as one (N, 3, *FRAME) tensor."""
+    return torch.stack([p.tensor[0] if isinstance(p, Loaded) else _framed(p) for p in photos])
+
+
+def _framed(name: str) -> Tensor:
+    """The top of a sample photo, since its middle would cut through the astronaut's head."""
+    photo = sample_photo(name)
+    return fit(photo[:, : photo.shape[2] * FRAME[0] // FRAME[1]], *FRAME)
 
 
 def photo_rows(layout: Layout, seed: int) -> Array:
