@@ -55,10 +55,7 @@ def test_an_upload_survives_bad_files_and_a_page_switch(visit):
         upload_photo(page, name, content)
         expect(page.get_by_test_id("stAlert")).to_contain_text(name)
     go_to(page, "Groups")
-    page.get_by_role("button", name="Learn").click()
-    page.get_by_role("menuitem", name="Photos").click()
-    page.get_by_alt_text("The result").wait_for()
-    settle(page)
+    go_to(page, "Photos")
     expect(page).to_have_url(re.compile(r"photo1=your\+file"))
     assert picture(page, "Photo 1") == mine
 
