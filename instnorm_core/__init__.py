@@ -7,6 +7,7 @@ from instnorm_core.data.files import load_tensor
 from instnorm_core.errors import InstNormError
 from instnorm_core.normalization import Stats, group_stats, instance_norm
 from instnorm_core.report import plot
+from instnorm_core.running import update_running_stats
 
 __all__ = [
     "InstNormError",
@@ -18,4 +19,5 @@ __all__ = [
     "load_capture",
     "load_tensor",
     "plot",
+    "update_running_stats",
 ]

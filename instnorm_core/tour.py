@@ -74,7 +74,7 @@ STEPS = (
         "drag the contrast down until ε takes over.",
         "photos",
         Settings(),
-        {"contrast": 0.5},
+        {"contrast": 0.5, "brightness": 0.0, "tint": 0.0},
     ),
     Step(
         "Where torch itself goes wrong",
