@@ -11,24 +11,23 @@ function loadPlotly(url) {
   }));
 }
 
-// Numbers in cells get the size that fits, or are left out.
+// Numbers in cells get the size that fits, and then need no colour bar. Or they are left out.
 function fitLabels({ data, layout }) {
   const { labels } = layout.meta ?? {};
   if (!labels) return;
-  const { l, r, t, b } = layout.margin;
+  const { l, t, b } = layout.margin;
+  const r = Math.min(layout.margin.r, 12);
   const across = (layout.width - l - r) / labels.columns / (0.53 * labels.characters + 0.3);
   const size = Math.floor(Math.min(14, across, (layout.height - t - b) / labels.rows / 1.25));
+  if (size >= 8) layout.margin.r = r;
   for (const trace of data.filter((trace) => trace.texttemplate)) {
-    trace.textfont = { size };
-    if (size >= 8) continue;
-    delete trace.text;
-    delete trace.texttemplate;
+    const leftOut = { text: undefined, texttemplate: undefined };
+    Object.assign(trace, size >= 8 ? { textfont: { size }, showscale: false } : leftOut);
   }
 }
 
-function draw(panel) {
+function draw(panel, width) {
   const { json, revision, font } = panel.wanted;
-  const width = panel.clientWidth;
   const drawn = [json, revision, font.color, width].join();
   if (!width || drawn === panel.drawn) return light(panel);
   panel.drawn = drawn;
@@ -170,8 +169,10 @@ export default function ({ data, parentElement, setTriggerValue }) {
   });
   loadPlotly(data.plotly).then(() => {
     for (const panel of panels.filter((panel) => panel.isConnected)) {
-      draw(panel);
-      (panel.resized ??= new ResizeObserver(() => draw(panel))).observe(panel);
+      // The observer reports the width, once at the start too. Asking for it would force a layout.
+      const resize = ([{ contentRect }]) => draw(panel, (panel.width = Math.floor(contentRect.width)));
+      if (panel.resized) draw(panel, panel.width);
+      else (panel.resized = new ResizeObserver(resize)).observe(panel);
     }
   });
   return () => panels.forEach(removePanel);

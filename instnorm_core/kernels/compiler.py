@@ -43,6 +43,11 @@ def summation(function: F) -> F:
     return _compile(function, {"contract", "reassoc"}, inline=True)
 
 
+def warm_up() -> None:
+    """Numba sets itself up on its first call, for half a second. This makes that call."""
+    numba.njit(lambda: None)()
+
+
 @contextmanager
 def announcing(say: Callable[[str], None]) -> Iterator[None]:
     """Tell `say` the name of each kernel that this thread has to compile."""
