@@ -1,0 +1,68 @@
+"""Why does another implementation's output differ from what was intended?"""
+
+from functools import partial
+
+import streamlit as st
+
+from instnorm_core.analysis.diagnosis.probe import probe_file
+from instnorm_core.analysis.diagnosis.report import remembered_diagnosis
+from instnorm_core.figures.diagnosis import error_maps, worst_group
+from instnorm_core.wording import number
+from instnorm_ui.chart import charts
+from instnorm_ui.pair import pair
+from instnorm_ui.text import note, plain
+from instnorm_ui.view import current
+
+st.subheader("Why does this output differ?", anchor=False)
+case, output, source = pair(current())
+result, layout = remembered_diagnosis(case, output), case.layout
+
+facts = (
+    f"x read as {layout}",
+    f"y has shape {tuple(output.tensor.shape)}",
+    " and ".join(dict.fromkeys(result.dtypes)),
+    f"intended ε = {number(case.eps, 6)}" + (", with γ and β" if case.affine else ""),
+)
+st.markdown(f"{plain(source)}  \n" + " ".join(f":gray-badge[{fact}]" for fact in facts))
+alert, icon = {
+    "matches": (st.success, "check_circle"),
+    "explained": (st.info, "lightbulb"),
+    "ambiguous": (st.warning, "help"),
+    "unexplained": (st.warning, "warning"),
+}[result.verdict]
+alert(f"**{result.verdict.capitalize()}.** {plain(result.sentence)}", icon=f":material/{icon}:")
+
+figures = [worst_group(result), *error_maps(result)]
+charts("diagnosis", figures, min_width=270, revision=(id(case), id(output)))
+note(
+    result.error_sentence,
+    "The shapes differ, so y's axes were lined up first."
+    if output.tensor.shape != layout.shape
+    else "",
+    result.scatter.omission,
+    result.before.groups.omission,
+)
+
+with st.container(horizontal=True):
+    for name, finding in result.findings.items():
+        card = st.container(border=True, height="stretch")
+        card.markdown(f"**`{name}`** {plain(finding.how)}.")
+        card.code(finding.fix, wrap_lines=True)
+        card.caption(f"Known from {plain(finding.known_for)}.")
+
+with st.expander("A probe input that tells causes apart", expanded=result.verdict == "ambiguous"):
+    st.markdown(
+        "Some inputs hide a cause: one sample makes γ and β look like running statistics, and a "
+        "large group hides an unbiased variance. Run a probe through the other implementation, "
+        "then load it here as x, with its output as y."
+    )
+    with st.container(horizontal=True):
+        for label, keep_shape in (("Probe", False), ("Probe of x's shape", True)):
+            st.download_button(
+                label,
+                partial(probe_file, layout, keep_shape=keep_shape),
+                "probe.npy",
+                icon=":material/download:",
+                on_click="ignore",
+                help="For a model with fixed shapes. It tells less." if keep_shape else None,
+            )
