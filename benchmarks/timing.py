@@ -31,6 +31,6 @@ def row(cells: Iterable[object]) -> None:
 
 
 def _cell(value: object) -> str:
-    if isinstance(value, float):
+    if isinstance(value, float | int):
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
     return str(value)

@@ -20,10 +20,6 @@ capture(model, example_input).save("model.safetensors")
 ```
 Several inputs go in a tuple, and keyword ones in `kwargs=`. If the file would pass 2 GiB, pick
 some layers: `layers="decoder.*"`."""
-_TABLE_STYLE = """<style>
-.st-key-layer_table table :is(th, td) { padding: 0.25rem 0.5rem; font-size: 0.9rem; }
-.st-key-layer_table td:nth-child(3) { color: light-dark(#b34a00, #ff9d52); font-weight: 600; }
-</style>"""
 _DEMO, _OWN = "demo", "your capture"
 _QUICK_VALUES, _QUICK_LAYERS = 2**22, 50  # Up to these, a progress bar would only flicker.
 
@@ -122,7 +118,6 @@ def picker(survey: Survey, rows: list[LayerRow], picked: int | None) -> None:
 
 def table(survey: Survey, rows: list[LayerRow], *, only_marked: bool) -> None:
     pages = table_pages(rows, only_marked=only_marked)
-    st.html(_TABLE_STYLE)
     area = st.container(key="layer_table")
     number = st.pagination(len(pages), key=f"rows_{id(survey)}_{only_marked}") if pages[1:] else 1
     area.markdown(markdown_table(pages[number - 1]) if pages else "No layer is marked.")

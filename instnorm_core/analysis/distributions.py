@@ -22,16 +22,13 @@ HELD_BELOW = 0.99
 
 def stage_lines(case: Case, stage: str) -> Lines:
     """Every stage is a straight line within a group, which is why shape survives."""
-    shift, scale, offset = Lines.identity(case.layout.groups)
-    if stage != "raw":
-        shift = case.applied.mean
-    if stage in ("scaled", "affine"):
-        spread = case.applied.var + case.eps
-        scale = np.divide(1, np.sqrt(spread), out=np.zeros_like(spread), where=spread != 0)
-    if stage == "affine":
-        scale = scale * np.tile(case.weight, case.layout.samples)
-        offset = np.tile(case.bias, case.layout.samples)
-    return Lines(shift, scale, offset)
+    if stage in ("raw", "centred"):
+        lines = Lines.identity(case.layout.groups)
+        return lines if stage == "raw" else lines._replace(shift=case.applied.mean)
+    affine = (case.weight, case.bias) if stage == "affine" else ()
+    return Lines.normalizing(
+        case.applied, case.eps, *(np.tile(p, case.layout.samples) for p in affine)
+    )
 
 
 @remembered

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from instnorm_core.kernels import kernel_for
 from instnorm_core.kernels.formats import Array, as_floats
+from instnorm_core.normalization import Stats
 from instnorm_core.wording import count
 
 _SAMPLE_VALUES = 4096
@@ -26,6 +27,16 @@ class Lines(NamedTuple):
     @classmethod
     def identity(cls, groups: int = 1) -> "Lines":
         return cls(np.zeros(groups), np.ones(groups), np.zeros(groups))
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def normalizing(
+        cls, stats: Stats, eps: float, weight: Array | float = 1.0, bias: Array | float = 0.0
+    ) -> "Lines":
+        """The lines that take x to y under these statistics."""
+        spread = stats.var + eps
+        scale = np.where(spread == 0, 0, weight / np.sqrt(spread))
+        return cls(stats.mean, scale, np.broadcast_to(bias, scale.shape))
 
     def __call__(self, x: Array, group: Array | int) -> Array:
         with np.errstate(all="ignore"):
@@ -50,7 +61,7 @@ class Histogram:
     @property
     def omission(self) -> str:
         """What the bins leave out, or nothing."""
-        kinds = {"below the axis": self.below, "above the axis": self.above}
+        kinds = {"below the bins": self.below, "above the bins": self.above}
         parts = [f"{count(n, 'value')} {where}" for where, n in kinds.items() if n]
         parts += [
             f"{n:,} {kind}" for kind, n in (("NaN", self.nan), ("infinite", self.infinite)) if n

@@ -125,12 +125,9 @@ def norm_output(case: Case, norm: Norm) -> Tensor:
     return kernel_for(case.x).rescale(case.x, mean, var, case.eps, weight, bias)  # type: ignore[no-any-return]
 
 
-@np.errstate(all="ignore")
 def lines_of(case: Case, stats: Stats, channels: slice = EVERYWHERE[1]) -> Lines:
     """The straight line from x to y of each instance that is normalized with `stats`."""
-    spread = stats.var + case.eps
-    scale = np.where(spread == 0, 0, case.weight[channels] / np.sqrt(spread))
-    return Lines(stats.mean, scale, np.broadcast_to(case.bias[channels], scale.shape))
+    return Lines.normalizing(stats, case.eps, case.weight[channels], case.bias[channels])
 
 
 def norm_lines(case: Case, norm: Norm, where: Where = EVERYWHERE) -> Lines:

@@ -88,6 +88,7 @@ def pooled_histogram(title: str, pooled: Histogram, quantity: str, colour: str) 
     traces = [steps(edges, pooled.counts, colour)]
     gap = (edges[-1] - edges[0]) / 12
     beyond = [(edges[0] - gap, pooled.below, "below"), (edges[-1] + gap, pooled.above, "above")]
+    reach = gap * (1.9 if pooled.below or pooled.above else 0.2)
     if shown := [(x, n, f"{n:,}<br>{where}") for x, n, where in beyond if n]:
         x, y, text = map(list, zip(*shown, strict=True))
         look = {
@@ -105,7 +106,7 @@ def pooled_histogram(title: str, pooled: Histogram, quantity: str, colour: str) 
         traces,
         height=230,
         hovermode="x",
-        xaxis=axis(measured_from(quantity, start)),
+        xaxis=axis(measured_from(quantity, start), range=[edges[0] - reach, edges[-1] + reach]),
         yaxis=axis("values", rangemode="tozero", exponentformat="SI", minexponent=3),
     )
 

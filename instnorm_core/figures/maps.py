@@ -49,7 +49,7 @@ def group_map(title: str, values: GroupMap, *, from_zero: bool = False, height: 
         meta["labels"] = {"columns": cells.shape[1], "rows": cells.shape[0], "characters": longest}
     return figure(
         title,
-        [trace | colours(low, high)],
+        [trace | colours(low, high) | {"reversescale": from_zero}],
         height=height or min(320, 130 + 30 * layout.samples),
         margin=colourbar_margin(low, high),
         xaxis=_index_axis("channel c", layout.channels, x),

@@ -42,7 +42,7 @@ def test_outliers_and_non_finite_values_are_counted_without_squeezing_the_bins(s
     result = histogram(x)
     assert (result.below, result.above, result.nan, result.infinite) == (1, 2, 1, 2)
     assert result.counts.max() < size / 4
-    assert result.omission == "1 value below the axis, 2 values above the axis, 1 NaN, 2 infinite"
+    assert result.omission == "1 value below the bins, 2 values above the bins, 1 NaN, 2 infinite"
 
 
 @pytest.mark.parametrize(
