@@ -1,5 +1,7 @@
 """The two tensors that the Diagnose page compares: an example, or the user's own files."""
 
+from typing import Any
+
 import streamlit as st
 
 from instnorm_core.analysis.diagnosis.examples import EXAMPLES, example
@@ -23,17 +25,16 @@ def pair(view: View) -> tuple[Case, Loaded, str]:
 
     with st.container(horizontal=True, vertical_alignment="bottom"):
         options = [*EXAMPLES, _OWN]
-        name = bound(
+        name: Any = bound(
             st.selectbox, "Example", "example", options=options, width=220, persist_state="session"
         )
         with st.popover("Use your own files", icon=":material/upload_file:"):
             x = upload.file_slot("The layer's input, x", "diagnose_x", use_files)
             y = upload.file_slot("The other implementation's output, y", "diagnose_y", use_files)
             st.caption("Without x, the sidebar's tensor is the input.")
+        batched = not x or x.tensor.ndim > 2
         if name == _OWN and x and y:
-            rank = x.tensor.ndim
-            batched = rank > 2
-            if rank in (3, 4):
+            if x.tensor.ndim in (3, 4):  # Other ranks have only one reading.
                 batched = bound(
                     st.toggle, "Batch axis", "has_batch", value=True, persist_state="session"
                 )

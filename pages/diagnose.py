@@ -43,10 +43,10 @@ note(
     result.before.groups.omission,
 )
 
-with st.container(horizontal=True):
-    for name, finding in result.findings.items():
-        card = st.container(border=True, height="stretch")
-        card.markdown(f"**`{name}`** {plain(finding.how)}.")
+findings = list(result.findings.items())
+for row in (findings[start : start + 2] for start in range(0, len(findings), 2)):
+    for card, (name, finding) in zip(st.columns(len(row), border=True), row, strict=True):
+        card.markdown(f"**`{name}`**  \n{plain(finding.how)}.")
         card.code(finding.fix, wrap_lines=True)
         card.caption(f"Known from {plain(finding.known_for)}.")
 

@@ -90,6 +90,11 @@ def test_eps_is_given_only_where_the_data_determine_it():
     assert diagnose(X * 1000, F.instance_norm(X * 1000, eps=1e-3)).eps is None
 
 
+def test_a_single_pair_shows_a_round_eps():
+    x = torch.tensor([[[0, 0.01]]])
+    assert diagnose(x, F.instance_norm(x, eps=1e-3)).eps == 1e-3
+
+
 def test_an_unbiased_variance_vanishes_in_a_large_group():
     x = normal(1, 1, 1000, 1000).double()
     assert diagnose(x.float(), adain(x).float()).verdict == "matches"
@@ -212,7 +217,12 @@ def test_extreme_input_gets_a_verdict_and_figures(scale):
 
 @pytest.mark.parametrize(
     ("x", "y", "message"),
-    [(X, X[:2], "must have x's shape"), (X, X.int(), "int32"), (X[:0], X[:0], "empty")],
+    [
+        (X, X[:2], "must have x's shape"),
+        (X, X.int(), "int32"),
+        (X[:0], X[:0], "empty"),
+        (*[torch.zeros(2049, 1024, 2)] * 2, "up to 2,097,152 groups"),
+    ],
 )
 def test_impossible_pairs_are_refused(x, y, message):
     with pytest.raises(InstNormError, match=message):

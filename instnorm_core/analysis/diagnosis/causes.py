@@ -80,7 +80,7 @@ def _running_stats(found: Explanation) -> Finding:
     return Finding(
         how,
         "torch with track_running_stats=True, and BatchNorm with its own γ and β",
-        "y = F.instance_norm(x, weight=weight, bias=bias, eps=eps)  # no running statistics",
+        "y = F.instance_norm(x, weight=weight, bias=bias, eps=eps)",
     )
 
 
@@ -94,7 +94,7 @@ def _affine(found: Explanation) -> Finding:
     return Finding(
         how,
         "Keras and Flax, which learn γ and β by default, unlike torch",
-        'norm.load_state_dict({"weight": weight, "bias": bias})  # the same on both sides',
+        'norm.load_state_dict({"weight": weight, "bias": bias})',
     )
 
 

@@ -13,6 +13,7 @@ from instnorm_core.errors import InstNormError
 from instnorm_core.layout import Layout
 
 _FORMATS = (torch.bfloat16, torch.float16, torch.float32)  # From the coarsest.
+MAX_CELLS = 2**21  # Each takes some hundreds of bytes.
 _SAMPLE = (8, 16, 128)
 _CROOKED = 0.3  # A line that leaves this share of y's spread unexplained is no line.
 
@@ -26,6 +27,10 @@ class Reading:
     cause: str = ""
     how: str = ""
     fix: str = ""
+
+    @property
+    def cells(self) -> int:
+        return self.x.shape[0] * self.x.shape[1]
 
     @property
     def has_channels(self) -> bool:
@@ -69,11 +74,11 @@ def readings(x: Tensor, y: Tensor, layout: Layout) -> Iterator[Reading]:
         yield Reading(last(x, k), first(y, k), "channels_last", how, fix)
     if not same:
         return
-    if c > 1:
+    if c > 2:  # Any two values lie on a line.
         how = "statistics were taken across the channels, at each position"
         yield Reading(first(x, c).mT, first(y, c).mT, "wrong_axes", how)
     for kept in range(1, layout.dims):
-        if 1 < (size := prod(layout.spatial[kept:])) < layout.group_size:
+        if 2 < (size := prod(layout.spatial[kept:])) < layout.group_size:
             how = f"statistics were taken over {' and '.join(layout.axes[axis + 1 + kept :])} alone"
             if kept == 1 and not layout.batched:
                 how += ", as when x is read as batched"

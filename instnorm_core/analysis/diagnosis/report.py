@@ -11,7 +11,13 @@ from instnorm_core.analysis.diagnosis.causes import CAUSES, Finding
 from instnorm_core.analysis.diagnosis.evidence import Evidence, gather
 from instnorm_core.analysis.diagnosis.formulas import Prediction, determined_eps, intended, predict
 from instnorm_core.analysis.diagnosis.lines import errors, fit
-from instnorm_core.analysis.diagnosis.readings import Reading, coarsest, coarsest_format, readings
+from instnorm_core.analysis.diagnosis.readings import (
+    MAX_CELLS,
+    Reading,
+    coarsest,
+    coarsest_format,
+    readings,
+)
 from instnorm_core.analysis.diagnosis.search import Explanation, search
 from instnorm_core.analysis.gaps import TOLERANCES, _formula
 from instnorm_core.analysis.groups import GroupMap, group_name
@@ -134,7 +140,12 @@ def diagnosis(case: Case, output: Array | Tensor) -> Diagnosis:
     layout, y = case.layout, float_tensor(output).detach().contiguous()
     if not layout.size:
         raise InstNormError(f"A diagnosis needs values, but {layout} is empty. Pass a sample.")
-    candidates = list(readings(case.x, y, layout))
+    candidates = [r for r in readings(case.x, y, layout) if r.cells <= MAX_CELLS]
+    if layout.groups > MAX_CELLS or not candidates:
+        raise InstNormError(
+            f"A diagnosis takes up to {MAX_CELLS:,} groups, but {layout} has more. Pass a part of "
+            "the batch, or check which axis holds the channels."
+        )
     before, scatter = _against_intended(case, candidates[0])
     details = scatter, layout, (dtype_name(case.x.dtype), dtype_name(y.dtype))
 

@@ -39,6 +39,8 @@ def _folded_mean(seen: Evidence, expected: Prediction) -> Slack | None:
     offset = np.nan_to_num(abs(expected.formula.grouping.mean * slope))
     if seen.computed.itemsize == 2 or not (offset > 8 * abs(expected.weight)).any():
         return None
+    if expected.formula.free_lines and len(expected.formula.causes) > 1:
+        return None  # Beside a free γ, this noise could pass for a further cause.
     if _mean_is_a_float(seen, expected) and (seen.lines.scatter <= seen.ordinary[2]).all():
         return None
     errors = _rounding(seen, expected)
@@ -53,10 +55,10 @@ def _one_pass_variance(
     """E[x²] - E[x]² is off by some roundings of E[x²], and can come out negative."""
     formula, lines = expected.formula, seen.lines
     mean, var = formula.grouping.mean, formula.var
-    if not formula.grouping.size or not (mean**2 > 8 * var).any():
+    if not formula.grouping.size or not ((mean**2 > 8 * var) & (lines.distinct > 2)).any():
         return None
-    # Beside a free γ, slopes as noisy as these could be made to support any further cause.
-    if (formula.free_lines and len(formula.causes) > 1) or not (rest := then(seen, expected)):
+    # Slopes as noisy as these could be made to support nearly any two further causes.
+    if len(formula.causes) > 1 or not (rest := then(seen, expected)):
         return None
     error = (3 * torch.finfo(seen.computed).eps + 2 * seen.drift) * mean**2
     # The difference is 0, or not much under a rounding of E[x²]. The steepest line shows which.
@@ -118,10 +120,13 @@ def _rounding(seen: Evidence, expected: Prediction, *, offsets: bool = True) -> 
     shift = (1.5 * unit + drift) * offset
     # A mean that is off adds its square to the variance.
     tilt = np.minimum((shift / expected.weight) ** 2, 1) * abs(expected.slope) * seen.std
+    # A float16 variance near ε is subnormal, and has few digits left.
+    step = unit * torch.finfo(seen.computed).tiny
+    tilt += step / (expected.formula.var + expected.eps) * seen.spread
     stray = unit * offset * (seen.computed.itemsize == 2)  # From rounding x, or x·α.
     errors = [
         (1.5 * unit + drift) * size[0] + np.nan_to_num(tilt) + stray / seen.size**0.5,
-        (1.5 * unit + drift) * size[1] + shift,
+        1.5 * unit * size[1] + drift * abs(seen.lines.level - expected.bias) + shift,
         2 * unit * size[2] + stray,
     ]
     return np.nan_to_num(np.array(errors), posinf=0)  # type: ignore[no-any-return]

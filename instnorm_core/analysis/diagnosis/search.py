@@ -6,6 +6,7 @@ for whatever the explanation leaves to rounding. Those close to the shortest all
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from instnorm_core.analysis.diagnosis.formulas import (
     determined_eps,
     formulas,
     groupings,
+    intended,
     predict,
 )
 from instnorm_core.analysis.diagnosis.readings import Reading
@@ -77,17 +79,17 @@ def search(case: Case, readings: list[Reading], computed: torch.dtype) -> list[E
 
 def _explanations(reading: Reading, seen: Evidence) -> list[Explanation]:
     """Those in play for one reading, simplest first. Each has been checked on every cell."""
-    every = list(groupings(seen, reading.has_channels))
-    plain = predict(seen, Formula(every[0]))
+    plain = predict(seen, intended(seen))
     misfit = np.nan_to_num(_errors(seen, plain) / seen.ordinary, nan=np.inf)
     misfit[:, ~np.isfinite(seen.lines.mean)] = 0
     moved = misfit[:2].max(axis=(1, 2)) > 1
     cells = _telling_cells(misfit.max(axis=0))
     few = seen.at(cells)
-    whole = {grouping.at(cells): grouping for grouping in every}
+    # Whole groupings are made again when needed: together they could outweigh the tensor.
+    parts = [grouping.at(cells) for grouping in groupings(seen, reading.has_channels)]
     found = [
         explanation
-        for grouping in whole
+        for grouping in parts
         for formula in formulas(few, grouping, reading.has_channels)
         for explanation in _fitting(reading, few, formula, moved)
     ]
@@ -96,7 +98,9 @@ def _explanations(reading: Reading, seen: Evidence) -> list[Explanation]:
         for screened in playing:
             if screened not in confirmed and few.finite.size < seen.finite.size:
                 formula = screened.expected.formula
-                formula = formula._replace(grouping=whole[formula.grouping])
+                wholes = groupings(seen, reading.has_channels)
+                whole = next(islice(wholes, parts.index(formula.grouping), None))
+                formula = formula._replace(grouping=whole)
                 again = _fitting(reading, seen, formula, moved, screened.rounding)
                 confirmed[screened] = next(again, None)
         kept = [confirmed.get(screened, screened) for screened in playing]
@@ -171,8 +175,12 @@ def _fitting(
 def _testable(seen: Evidence, expected: Prediction) -> bool:
     """Whether the formula says something that these values could have contradicted."""
     formula, distinct = expected.formula, seen.lines.distinct[seen.finite].sum()
-    if formula.other_eps and (expected.eps == seen.eps or 0 < distinct < 3):
-        return False
+    if formula.other_eps:
+        if distinct < 3 and _eps_bits(expected.eps):
+            return False  # Some ε fits nearly any pair, so only a round one is evidence.
+        noisy = formula.free_lines or seen.lines.distinct.max() < 3
+        if expected.eps == seen.eps or (noisy and _barely_differs(seen, expected)):
+            return False
     if not formula.free_lines:
         return True
     # Any line is some running statistics' doing, unless it slopes the wrong way: that takes a γ.
@@ -197,7 +205,7 @@ def _far_fetched(reading: Reading, seen: Evidence, expected: Prediction, slack: 
     formula, lines = expected.formula, seen.lines
     if lines.distinct.max() < 3 and (formula.free_lines or not reading.has_channels):
         return True
-    if formula.other_eps and abs(expected.eps - seen.eps) < seen.eps / 4:
+    if formula.other_eps and _barely_differs(seen, expected):
         return True
     live = seen.finite & (seen.spread > 0) & ~np.asarray(slack.ruined)
     if not live.any():
@@ -205,6 +213,10 @@ def _far_fetched(reading: Reading, seen: Evidence, expected: Prediction, slack: 
     crossing = lines.level - expected.bias - lines.slope * (lines.mean - formula.grouping.mean)
     scatter, shift = (np.median((abs(a) / seen.spread)[live]) for a in (lines.rms, crossing))
     return bool(scatter > 0.5 or (shift > 0.25 and formula.causes))
+
+
+def _barely_differs(seen: Evidence, expected: Prediction) -> bool:
+    return abs(expected.eps - seen.eps) < seen.eps / 4
 
 
 def _eps_bits(eps: float) -> float:
