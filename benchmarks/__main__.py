@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-PARTS = ["core"]
+PARTS = ["core", "functions", "diagnosis", "browser", "load"]
 
 print(
     f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "

@@ -1,6 +1,7 @@
 """Instance Normalization: a fast, exact implementation, and the tools to check others by it."""
 
 from instnorm_core.analysis.agreement import compare_with_torch
+from instnorm_core.analysis.diagnosis import diagnose, probe
 from instnorm_core.data.capture import capture
 from instnorm_core.data.capture_file import load_capture
 from instnorm_core.data.files import load_tensor
@@ -14,10 +15,12 @@ __all__ = [
     "Stats",
     "capture",
     "compare_with_torch",
+    "diagnose",
     "group_stats",
     "instance_norm",
     "load_capture",
     "load_tensor",
     "plot",
+    "probe",
     "update_running_stats",
 ]

@@ -52,7 +52,7 @@ def gaps(case: Case, theirs: Tensor) -> tuple[Gap, Gap, Gap]:
     """Ours against theirs, ours against the reference, and theirs against the reference."""
     layout = case.layout
     x, ours, theirs = (case.rows(tensor) for tensor in (case.x, case.y, theirs))
-    formula = _formula(case)
+    formula = reference_lines(case)
     limits = torch.finfo(x.dtype).eps, *TOLERANCES[x.dtype]
     group_units = np.zeros((pieces(layout.group_size), layout.groups, 3), np.float32)
 
@@ -84,7 +84,7 @@ def gaps(case: Case, theirs: Tensor) -> tuple[Gap, Gap, Gap]:
     return gap(0), gap(1), gap(2)
 
 
-def _formula(case: Case) -> Array:
+def reference_lines(case: Case) -> Array:
     """For each group, the reference as ((x * unit - mean) - rest) * scale + bias, and a floor."""
     x = case.rows(case.x)
     height, width = x.shape

@@ -19,7 +19,7 @@ from instnorm_core.analysis.diagnosis.readings import (
     readings,
 )
 from instnorm_core.analysis.diagnosis.search import Explanation, search
-from instnorm_core.analysis.gaps import TOLERANCES, _formula
+from instnorm_core.analysis.gaps import TOLERANCES, reference_lines
 from instnorm_core.analysis.groups import GroupMap, group_name
 from instnorm_core.case import Case, remembered
 from instnorm_core.data.files import Loaded
@@ -192,7 +192,7 @@ def _against_intended(case: Case, reading: Reading) -> tuple[Errors, Scatter]:
     """Where the shapes differ, this is the error that is left once the axes are lined up."""
     layout = case.layout
     if reading.x.shape[1] == layout.channels and reading.x.is_contiguous():
-        formula = _formula(case)[:, :5].reshape(layout.samples, layout.channels, 5)
+        formula = reference_lines(case)[:, :5].reshape(layout.samples, layout.channels, 5)
     else:
         seen = Evidence.of(case, reading, fit(reading.x, reading.y), reading.y.dtype)
         formula = _predicted(predict(seen, intended(seen)))
