@@ -10,7 +10,7 @@ from instnorm_core.data.files import Loaded
 from instnorm_core.layout import layout_of
 from instnorm_core.settings import Settings, Source
 from instnorm_ui import upload
-from instnorm_ui.link import bound
+from instnorm_ui.link import bound, mark_upload
 from instnorm_ui.view import View
 
 _OWN = "your files"
@@ -47,6 +47,7 @@ def pair(view: View) -> tuple[Case, Loaded, str]:
             )
         name = name if name in EXAMPLES else options[0]
         return *example(name), f"{EXAMPLES[name].story} Examples don't use the sidebar."
+    mark_upload()
     source = f"x is {x.name if x else 'the tensor in the sidebar'}, and y is {y.name}."
     notes = [*(x.notes if x else ()), *y.notes, "The intended ε, γ and β are the sidebar's."]
     return _case(view, x, batched) if x else view.case, y, " ".join([source, *notes])

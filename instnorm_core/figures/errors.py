@@ -3,7 +3,7 @@
 import numpy as np
 
 from instnorm_core.analysis.agreement import Agreement
-from instnorm_core.analysis.gaps import UNIT_EDGES
+from instnorm_core.analysis.gap_loops import UNIT_EDGES
 from instnorm_core.analysis.groups import GroupMap
 from instnorm_core.analysis.sweep import SWEEPS, Sweep
 from instnorm_core.figures.maps import group_map

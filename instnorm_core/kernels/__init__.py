@@ -1,7 +1,8 @@
 """Arithmetic on a tensor read, in row-major order, as a matrix with one row per group.
 
 `cpu` (Numba) and `portable` (torch operations, on any device) offer the same primitives:
-`normalize`, `moments`, `rescale` and `histogram`. Per-channel parameters repeat down the rows.
+`normalize`, `backward`, `moments`, `rescale` and `histogram`. Per-channel parameters repeat down
+the rows.
 """
 
 from types import ModuleType

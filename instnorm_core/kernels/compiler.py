@@ -45,7 +45,7 @@ def summation(function: F) -> F:
 
 def warm_up() -> None:
     """Numba sets itself up on its first call, for half a second. This makes that call."""
-    numba.njit(lambda: None)()
+    inline(lambda: None)()
 
 
 @contextmanager
@@ -64,7 +64,7 @@ class _Announcer(event.Listener):
     def on_start(self, started: Any) -> None:
         if not self.depth and (say := _audience.get()):
             function = started.data["dispatcher"].py_func
-            say(f"{function.__module__.rpartition('.')[2]}.{function.__name__.lstrip('_')}")
+            say(function.__name__.lstrip("_"))
         self.depth += 1
 
     def on_end(self, ended: Any) -> None:

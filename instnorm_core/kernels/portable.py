@@ -33,10 +33,24 @@ def normalize(
     x: Tensor, groups: int, eps: float, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     """weight * (x - mean) / sqrt(var + eps) + bias, with each group's own statistics."""
-    return _finish(standardize(x, groups, eps)[0], x, weight, bias)
+    return _finish(_standardize(x, groups, eps)[0], x, weight, bias)
 
 
-def standardize(x: Tensor, groups: int, eps: float) -> tuple[Tensor, Tensor]:
+def backward(
+    x: Tensor, dy: Tensor, groups: int, eps: float, weight: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradient for x, and each group's sums of dy * xhat and of dy.
+
+    With xhat = (x - mean) * rstd: dx = weight * rstd * (dy - mean(dy) - xhat * mean(dy * xhat)).
+    """
+    xhat, rstd = _standardize(x, groups, eps)
+    dy = dy.reshape(groups, -1).to(xhat.dtype)
+    along, total = (dy * xhat).sum(1, keepdim=True), dy.sum(1, keepdim=True)
+    dx = rstd * (dy - torch.addcmul(total, xhat, along) / xhat.shape[1])
+    return _finish(dx, x, weight, None), along, total
+
+
+def _standardize(x: Tensor, groups: int, eps: float) -> tuple[Tensor, Tensor]:
     """(x - mean) * rstd as a matrix, and rstd = 1 / sqrt(var + eps) as a column."""
     values, unit, _, _, var = _centre(x, groups, smallest_unit=eps**0.5)
     spread = var + (torch.full_like(unit, eps**0.5) / unit).square()

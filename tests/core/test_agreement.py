@@ -9,7 +9,8 @@ import torch
 from instnorm_core import InstNormError, compare_with_torch, instance_norm
 from instnorm_core.analysis.agreement import agreement
 from instnorm_core.analysis.by_hand import WORKED_LAYOUTS, gap_to_batch_of_one, hand_check
-from instnorm_core.analysis.gaps import UNIT_EDGES, gaps
+from instnorm_core.analysis.gap_loops import UNIT_EDGES
+from instnorm_core.analysis.gaps import gaps
 from instnorm_core.analysis.snippet import snippet, snippet_files
 from instnorm_core.analysis.sweep import SWEEP_VALUES, SWEEPS, sweep
 from instnorm_core.case import Case

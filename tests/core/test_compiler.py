@@ -8,4 +8,4 @@ def test_a_kernel_with_nowhere_to_cache_still_compiles_and_says_so():
     names = []
     with announcing(names.append):
         assert kernel(scope["_four_times"])(3) == 12
-    assert names == ["somewhere.four_times"]
+    assert names == ["four_times"]

@@ -126,6 +126,19 @@ def test_moments(backend, width):
     assert (abs(floats(mean) - floats(x).mean(axis=1)) < 1e-6 * abs(floats(x)).max(axis=1)).all()
 
 
+@pytest.mark.parametrize("shape", [(3, 4, 5), (9, 7, 9000), (1, 2, TILE_VALUES + 9)])
+def test_backward_follows_autograd_in_float64(backend, shape):
+    kernel, device, _ = backend
+    x, dy, weight = normal(*shape) + 1e4, normal(*shape, seed=1), normal(shape[1], seed=2)
+    x[0, 0] = 7
+    exact, gamma = x.double().requires_grad_(), weight.double().requires_grad_()
+    torch.nn.functional.instance_norm(exact, weight=gamma, eps=0.01).backward(dy.double())
+    dx, along, total = kernel.backward(x.to(device), dy.to(device), x[..., 0].numel(), 0.01, weight)
+    np.testing.assert_allclose(floats(dx), exact.grad, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(floats(along).reshape(shape[:2]).sum(0), gamma.grad, atol=1e-3)
+    np.testing.assert_allclose(floats(total).reshape(shape[:2]), floats(dy).sum(2), atol=1e-3)
+
+
 def test_rescale_uses_the_given_statistics(backend):
     kernel, device, _ = backend
     x = torch.tensor([[1.0, 3.0], [5.0, 8.0]], device=device)
