@@ -1,14 +1,18 @@
 """From typing a new seed to the last chart redrawn, and from launch to the first chart."""
 
 import statistics
+import tempfile
 import time
 from itertools import count
 from pathlib import Path
 
-from playwright.sync_api import Browser, Page
+import numpy as np
+from playwright.sync_api import Browser, Locator, Page
 
 from benchmarks.timing import heading, row
-from tests.browser.driver import STREAMLIT, chromium, serve
+from instnorm_core.data.generated import generate
+from instnorm_core.layout import layout_of
+from tests.browser.driver import STREAMLIT, chromium, serve, settle
 
 SHAPES = [(2, 3, 4, 4), (4, 16, 64, 64), (4, 64, 128, 128)]
 PAGES = ["", "distributions", "match", "by-hand", "compare", "running-stats", "diagnose"]
@@ -42,13 +46,28 @@ class Visitor:
         """Type into a number field. Returns the milliseconds and the kilobytes that it took."""
         field = self.page.get_by_label(label, exact=True)
         field.fill(str(value))
+        return self.press(field, "Enter")
+
+    def press(self, control: Locator, key: str) -> tuple[float, float]:
+        control.focus()
         self.page.wait_for_timeout(300)
         self.page.evaluate((_HERE / "stopwatch.js").read_text())
         self.received = 0
-        field.press("Enter")
-        return self.page.wait_for_function(
-            "elapsed()", polling=200
-        ).json_value(), self.received / 1e3
+        control.press(key)
+        ms = self.page.wait_for_function("elapsed()", polling=200).json_value()
+        return ms, self.received / 1e3
+
+    def give_output(self, shape: tuple[int, ...]) -> None:
+        """On Diagnose, load a y. No new seed's x explains it, so every reading is searched."""
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(path := Path(folder, "y.npy"), generate("standard normal", layout_of(shape), 0))
+            self.page.get_by_role("button", name="Use your own files").click()
+            self.page.get_by_test_id("stPopoverBody").locator("input[type=file]").nth(
+                1
+            ).set_input_files(path)
+            self.page.get_by_text("and y is y.npy").wait_for()
+        self.page.keyboard.press("Escape")
+        settle(self.page)
 
 
 def query(shape: tuple[int, ...]) -> str:
@@ -57,9 +76,27 @@ def query(shape: tuple[int, ...]) -> str:
     return f"?dims={len(shape) - 2}d&{sizes}"
 
 
-def new_seed(browser: Browser, url: str, repeats: int = 7) -> tuple[float, float]:
-    visitor = Visitor(browser, url)
-    runs = [visitor.change("Seed", next(_seeds)) for _ in range(repeats)]
+def new_seed(
+    browser: Browser, url: str, shape: tuple[int, ...], repeats: int = 7
+) -> tuple[float, float]:
+    visitor = Visitor(browser, url + query(shape))
+    if url.endswith("diagnose"):
+        visitor.give_output(shape)
+    return _summary(visitor, [visitor.change("Seed", next(_seeds)) for _ in range(repeats)])
+
+
+def own_controls(browser: Browser, url: str) -> None:
+    """The two pages that don't show the sidebar's tensor."""
+    visitor = Visitor(browser, f"{url}/photos")
+    slider = visitor.page.get_by_role("slider", name="Contrast")
+    runs = [visitor.press(slider, "ArrowLeft") for _ in range(7)]
+    row(["a slider's step", "/photos", *_summary(visitor, runs), ""])
+    visitor = Visitor(browser, f"{url}/layers")
+    runs = [visitor.press(visitor.page.get_by_label("Marked only"), "Space") for _ in range(7)]
+    row(["a toggle", "/layers", *_summary(visitor, runs), ""])
+
+
+def _summary(visitor: Visitor, runs: list[tuple[float, float]]) -> tuple[float, float]:
     visitor.page.close()
     return statistics.median(ms for ms, _ in runs), max(kb for _, kb in runs)
 
@@ -80,11 +117,12 @@ def main() -> None:
         with serve() as ours, serve(command=BASELINE) as plain:
             heading("A new seed", ["shape", "page", "ms", "kB sent", "baseline ÷ ours"])
             for shape, repeats in zip(SHAPES, (7, 3, 1), strict=True):
-                baseline, sent = new_seed(browser, f"{plain.url}/{query(shape)}", repeats)
+                baseline, sent = new_seed(browser, f"{plain.url}/", shape, repeats)
                 row([shape, "baseline", baseline, sent, ""])
                 for page in PAGES:
-                    ms, sent = new_seed(browser, f"{ours.url}/{page}{query(shape)}")
+                    ms, sent = new_seed(browser, f"{ours.url}/{page}", shape)
                     row(["", f"/{page}", ms, sent, baseline / ms])
+            own_controls(browser, ours.url)
 
         heading("Launch to the first chart", ["ours, s", "baseline, s", "ours ÷ baseline"])
         runs = [(launch(browser), launch(browser, command=BASELINE)) for _ in range(3)]

@@ -65,6 +65,8 @@ def large_tensors(browser: Browser) -> None:
             visitor, runs = Visitor(browser, f"{server.url}/{query(shape)}"), []
             for title in TITLES:
                 go_to(visitor.page, title)
+                if title == "Diagnose":
+                    visitor.give_output(shape)
                 runs.append(visitor.change("Seed", next(seeds)))
                 assert not faults(visitor.page), faults(visitor.page)
             go_to(visitor.page, "Groups")

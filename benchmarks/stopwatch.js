@@ -1,4 +1,4 @@
-// Times an interaction inside the page: from Enter to the frame after the last change to the main
+// Times an interaction inside the page: from a key press to the frame after the last change to the main
 // area. It knows nothing of either app, so that both are timed alike.
 () => {
   const main = document.querySelector("[data-testid=stMain]");
