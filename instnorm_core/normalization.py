@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from instnorm_core.gradients import Normalize
 from instnorm_core.inputs import (
@@ -56,17 +57,18 @@ def instance_norm(
     if running is None:
         require_spread(layout)
     if not layout.size:
-        y = tensor.clone()
+        y = tensor + sum(p.sum().to(tensor) for p in (weight, bias) if p is not None)
     elif running is not None:
         mean, var = (
             part.repeat(layout.samples) for part in checked_running(running, layout.channels)
         )
-        kernel = portable if _needs_grad(tensor, weight, bias, mean, var) else kernel_for(tensor)
+        kernel = portable if _derivatives(tensor, weight, bias, mean, var) else kernel_for(tensor)
         y = kernel.rescale(tensor, mean, var, eps, weight, bias)
-    elif _needs_grad(tensor, weight, bias):
+    elif (mode := _derivatives(tensor, weight, bias)) == "reverse":
         y = Normalize.apply(tensor, weight, bias, layout, eps)  # type: ignore[no-untyped-call]
     else:
-        y = kernel_for(tensor).normalize(tensor, layout.groups, eps, weight, bias)
+        kernel = portable if mode else kernel_for(tensor)
+        y = kernel.normalize(tensor, layout.groups, eps, weight, bias)
     return like(y, x)
 
 
@@ -80,15 +82,21 @@ def group_stats(x: Values, *, batched: bool = True) -> Stats:
     require_spread(layout)
     if not layout.groups:
         mean = var = tensor.to(portable.widest(tensor))
-    elif _needs_grad(tensor):
+    elif _derivatives(tensor):
         mean, var = portable.moments(tensor.to(portable.widest(tensor)), layout.groups)
     else:
         mean, var = kernel_for(tensor).moments(tensor, layout.groups)
     return Stats(*(like(part.reshape(layout.stats_shape), x) for part in (mean, var)))
 
 
-def _needs_grad(*tensors: Tensor | None) -> bool:
+def _derivatives(*tensors: Tensor | None) -> str:
+    """Which mode of autograd follows these tensors, if any. Numba's loops would lose it."""
+    mode = ""
     for tensor in tensors:
-        if tensor is not None and tensor.requires_grad:
-            return torch.is_grad_enabled()
-    return False
+        if tensor is None:
+            continue
+        if unpack_dual(tensor).tangent is not None:
+            return "forward"
+        if tensor.requires_grad and torch.is_grad_enabled():
+            mode = "reverse"
+    return mode

@@ -20,9 +20,14 @@ def device(request):
     params=[
         pytest.param((cpu, "cpu", 1), id="numba"),
         pytest.param((portable, "cpu", 4), id="portable"),
+        pytest.param((portable, "cpu", 4), id="portable-without-float64"),
         pytest.param((portable, GPU, 4), id="gpu", marks=pytest.mark.gpu),
     ]
 )
-def backend(request):
+def backend(request, monkeypatch):
     """A kernel, the device it runs on, and its error bound in rounding units."""
+    if "without-float64" in request.node.name:  # As on an Apple GPU.
+        monkeypatch.setattr(
+            portable, "widest", lambda x: torch.promote_types(x.dtype, torch.float32)
+        )
     return request.param

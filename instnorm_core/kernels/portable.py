@@ -1,8 +1,8 @@
 """The portable kernel: torch operations that run on any device, and stay differentiable.
 
-Apple GPUs have no float64, so 16-bit and 32-bit input is worked on in float32 alone. Two things
-keep that accurate: each group is scaled by a power of two, so that squares stay in range, and
-its mean is kept in two parts, so that an offset costs no digits.
+Values of 16 and 32 bits are worked on in float32, since Apple GPUs have no float64 and most others
+have little. Each group is scaled by a power of two, so that squares stay in range, and its mean is
+kept in two parts, so that an offset costs no digits. Per-group numbers use the widest dtype.
 """
 
 from typing import NamedTuple
@@ -20,20 +20,26 @@ _EXPONENT_BITS = {
 
 
 class _Centred(NamedTuple):
-    """Rows and their statistics, all in multiples of `unit`. The mean is `shift + residual`."""
+    """Rows less `shift`, in multiples of `unit`. What is left has mean `residual`."""
 
-    values: Tensor
+    deviations: Tensor
     unit: Tensor
     shift: Tensor
     residual: Tensor
     var: Tensor
+
+    def std(self, eps: float) -> Tensor:
+        spread = self.var + (torch.full_like(self.unit, eps**0.5) / self.unit).square()
+        # A constant group has no spread to divide by, or only an eps too small for its unit.
+        return torch.where(spread < torch.finfo(self.deviations.dtype).tiny, 1, spread).sqrt()
 
 
 def normalize(
     x: Tensor, groups: int, eps: float, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     """weight * (x - mean) / sqrt(var + eps) + bias, with each group's own statistics."""
-    return _finish(_standardize(x, groups, eps)[0], x, weight, bias)
+    centred = _centre(x, groups, smallest_unit=eps**0.5)
+    return _like(x, _line(centred.deviations, centred.residual, centred.std(eps), weight, bias))
 
 
 def backward(
@@ -43,26 +49,24 @@ def backward(
 
     With xhat = (x - mean) * rstd: dx = weight * rstd * (dy - mean(dy) - xhat * mean(dy * xhat)).
     """
-    xhat, rstd = _standardize(x, groups, eps)
+    centred = _centre(x, groups, smallest_unit=eps**0.5)
+    std = centred.std(eps)
+    xhat = _line(centred.deviations, centred.residual, std, None, None)
+    std = torch.where(centred.var == 0, eps**0.5 or torch.inf, std * centred.unit)
     dy = dy.reshape(groups, -1).to(xhat.dtype)
     along, total = (dy * xhat).sum(1, keepdim=True), dy.sum(1, keepdim=True)
-    dx = rstd * (dy - torch.addcmul(total, xhat, along) / xhat.shape[1])
-    return _finish(dx, x, weight, None), along, total
-
-
-def _standardize(x: Tensor, groups: int, eps: float) -> tuple[Tensor, Tensor]:
-    """(x - mean) * rstd as a matrix, and rstd = 1 / sqrt(var + eps) as a column."""
-    values, unit, _, _, var = _centre(x, groups, smallest_unit=eps**0.5)
-    spread = var + (torch.full_like(unit, eps**0.5) / unit).square()
-    # A constant group has no spread to divide by, or only an eps that was too small for its unit.
-    std = torch.where(spread == 0, 1, spread).sqrt()
-    return values / std, torch.where(var == 0, eps**-0.5 if eps else 0, 1 / std / unit)
+    size = xhat.shape[1]
+    return (
+        _like(x, _line(dy - xhat * (along / size), total / size, std, weight, None)),
+        along,
+        total,
+    )
 
 
 def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
     """Each group's mean and biased variance."""
     _, *columns = _centre(x, groups, smallest_unit=0.0)
-    unit, shift, residual, var = (column[:, 0].to(widest(x)) for column in columns)
+    unit, shift, residual, var = (column[:, 0] for column in columns)
     return (shift + residual) * unit, var * unit * unit
 
 
@@ -72,9 +76,8 @@ def rescale(
     """`normalize` with a given mean and variance for each group."""
     rows = x.reshape(len(mean), -1).to(widest(x))
     mean, var = (column.to(rows)[:, None] for column in (mean, var))
-    return _finish(
-        (rows - mean) * torch.where(var + eps == 0, 0, (var + eps).rsqrt()), x, weight, bias
-    )
+    std = torch.where(var + eps == 0, torch.inf, (var + eps).sqrt())
+    return _like(x, _line(rows - mean, torch.zeros_like(mean), std, weight, bias))
 
 
 def histogram(x: Tensor, shift: Array, scale: Array, offset: Array, bins: int) -> Array:
@@ -102,31 +105,52 @@ def widest(x: Tensor) -> torch.dtype:
 
 
 def _centre(x: Tensor, groups: int, smallest_unit: float) -> _Centred:
-    rows = x.reshape(groups, -1).to(torch.promote_types(x.dtype, torch.float32))
+    rows = x.contiguous().reshape(groups, -1).to(torch.promote_types(x.dtype, torch.float32))
     low, high = rows.detach().aminmax(dim=1, keepdim=True)
     limits = torch.finfo(rows.dtype)
     largest = torch.maximum(-low, high).clamp(min=min(max(smallest_unit, limits.tiny), limits.max))
-    integers, mask = _EXPONENT_BITS[rows.dtype]
-    unit = (largest.view(integers) & mask).view(rows.dtype)
+    unit = _power_of_two(largest)
     rows = rows / unit
     # The float nearest the mean. Clamping makes it exact for a constant group.
-    shift = _mean(rows.detach()).clamp(low / unit, high / unit)
-    shift = shift + _mean(rows.detach() - shift)
+    shift = rows.detach().mean(dim=1, keepdim=True).clamp(low / unit, high / unit)
+    shift = shift + (rows.detach() - shift).mean(dim=1, keepdim=True)
     rows = rows - shift
-    residual = _mean(rows)
-    rows = rows - residual
-    return _Centred(rows, unit, shift, residual, _mean(rows.square()))
+    residual = _mean(rows)  # No larger than the spread, so subtracting its square cancels little.
+    var = _mean(rows.square()) - residual.square()
+    return _Centred(rows, unit.to(var.dtype), shift.to(var.dtype), residual, var)
 
 
 def _mean(rows: Tensor) -> Tensor:
-    return rows.mean(dim=1, keepdim=True)
+    """Each row's mean, without the rounding that a sum gathers after a large term.
+
+    Every value is split at one bit position. The upper parts then add up exactly, in any order.
+    """
+    size = torch.linalg.vector_norm(rows.detach(), 1, dim=1, keepdim=True)
+    splitter = 4 * _power_of_two(size)
+    upper = (rows + splitter) - splitter
+    high, low = (part.sum(dim=1, keepdim=True).to(widest(rows)) for part in (upper, rows - upper))
+    return (high + low) / rows.shape[1]
 
 
-def _finish(rows: Tensor, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    """Apply the affine step, and give the result `x`'s shape and dtype."""
-    width = rows.shape[1]
-    if weight is not None:
-        rows = rows.reshape(-1, len(weight), width) * weight.to(rows)[:, None]
-    if bias is not None:
-        rows = rows.reshape(-1, len(bias), width) + bias.to(rows)[:, None]
+def _power_of_two(values: Tensor) -> Tensor:
+    """Round down to one. Apple GPUs have no frexp."""
+    integers, mask = _EXPONENT_BITS[values.dtype]
+    return (values.view(integers) & mask).view(values.dtype)
+
+
+def _line(
+    rows: Tensor, centre: Tensor, std: Tensor, weight: Tensor | None, bias: Tensor | None
+) -> Tensor:
+    """(rows - centre) / std * weight + bias, in one pass over the rows."""
+
+    def per_group(parameter: Tensor) -> Tensor:
+        return parameter.to(std).repeat(len(rows) // len(parameter))[:, None]
+
+    scale = (1 if weight is None else per_group(weight)) / std
+    offset = -centre * scale if bias is None else per_group(bias) - centre * scale
+    largest = torch.finfo(rows.dtype).max  # An infinite scale would turn zeros into NaN.
+    return torch.addcmul(offset.to(rows.dtype), rows, scale.clamp(-largest, largest).to(rows.dtype))
+
+
+def _like(x: Tensor, rows: Tensor) -> Tensor:
     return rows.to(x.dtype).reshape(x.shape).contiguous()

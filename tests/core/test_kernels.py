@@ -54,6 +54,15 @@ def test_groups_of_millions_stay_within_the_bound(backend, dtype):
     assert rounding_units(run(backend, x), x) <= backend[2]
 
 
+@pytest.mark.parametrize("width", [100, 5000, 70_000])
+def test_one_spike_on_a_plateau_with_a_bias_that_cancels_it(backend, width):
+    rng = np.random.default_rng(width)
+    x = torch.tensor(rng.uniform(0, 1, (1, 40, 1))).float().repeat(1, 1, width)
+    x[0, :, 0] = torch.tensor(10 ** rng.uniform(1, 4, 40))
+    for bias in (None, torch.full((40,), -(width**0.5) / 2)):
+        assert rounding_units(run(backend, x, bias=bias), x, bias=bias) <= backend[2]
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_random_shapes_scales_and_parameters(backend, seed):
     rng = np.random.default_rng(seed)

@@ -109,7 +109,7 @@ def test_gradients(shape, batched):
     def layer(x, weight, bias):
         return instance_norm(x, batched=batched, eps=0.01, weight=weight, bias=bias)
 
-    assert torch.autograd.gradcheck(layer, inputs)
+    assert torch.autograd.gradcheck(layer, inputs, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(layer, inputs)
     assert torch.autograd.gradcheck(lambda x: group_stats(x, batched=batched), inputs[:1])
 
@@ -165,6 +165,7 @@ def test_an_empty_batch_gives_an_empty_result():
     x = np.zeros((0, 3, 4), np.float32)
     assert instance_norm(x, weight=np.ones(3)).shape == (0, 3, 4)
     assert group_stats(x).var.shape == (0, 3)
+    assert instance_norm(torch.tensor(x), bias=torch.ones(3, requires_grad=True)).requires_grad
 
 
 def test_many_threads_at_once():
