@@ -51,8 +51,8 @@ class Survey:
         return next((i for i, layer in enumerate(self.layers) if layer is data), None)
 
     def pick(self, index: int) -> None:
-        """Call it from a callback."""
-        upload.use(self.layers[index])
+        """Make a layer the data of every page. Call it from a callback."""
+        st.session_state.update(picked_layer=self.layers[index], data=upload.LAYER)
 
 
 @cache
@@ -79,9 +79,7 @@ def uploader() -> str | None:
             else:
                 state.capture_shown = _OWN
 
-    st.file_uploader(
-        "Your model's capture", key="capture_file", on_change=load, help=HOW_TO, width=250
-    )
+    upload.file_input("Your model's capture", "capture_file", load, help=HOW_TO, width=250)
     return state.get("capture_error") if state.get("capture_file") else None
 
 

@@ -130,12 +130,19 @@ function listen(panel, plot) {
     hover((plot.marker = { sample: point.customdata[0], channel: point.customdata[1] }));
   });
   plot.on("plotly_unhover", () => (plot.marker = null));
-  plot.on("plotly_relayout", () => light(panel));
+  plot.on("plotly_relayout", (change) => {
+    plot.zoomed = Object.keys(change).some((key) => key.includes("range["));
+    light(panel);
+  });
+  plot.on("plotly_doubleclick", () => (plot.doubleClicked = performance.now()));
   plot.onmousemove = (event) => hover(groupAt(plot, event));
   plot.onmouseleave = () => hover(null);
   plot.onclick = (event) => {
     const group = groupAt(plot, event);
-    if (group) panel.onPick(group);
+    clearTimeout(plot.picking);
+    // In a zoomed chart, wait to see whether this is the double click that zooms out.
+    if (!group || event.timeStamp < plot.doubleClicked + 300) return;
+    plot.picking = setTimeout(() => panel.onPick(group), plot.zoomed ? 350 : 0);
   };
 }
 

@@ -17,6 +17,7 @@ def open_link() -> None:
     """Remember what the link asked for. Streamlit drops invalid values without a word."""
     st.session_state.setdefault("link_asked", st.query_params.to_dict())
     st.session_state.setdefault("link_values", {})
+    st.session_state.setdefault("link_pending", {})
     st.session_state.update(link_refused=[], link_uploads=False)
     if unreadable := [
         key for key, text in st.query_params.items() if not math.isfinite(_number(text) or 0)
@@ -28,6 +29,8 @@ def open_link() -> None:
 
 def bound(widget: Callable[..., Value], label: str, key: str, **options: Any) -> Value:
     """A widget whose value is the URL's `key`."""
+    if key in st.session_state.link_pending:
+        st.session_state[key] = st.session_state.link_pending.pop(key)
     value = widget(label, key=key, bind="query-params", **options)
     st.session_state.link_values[key] = value
     asked = st.session_state.link_asked.pop(key, None)
@@ -69,13 +72,20 @@ def values() -> dict[str, Any]:
 
 
 def put(new: dict[str, Any]) -> None:
-    """Set bound widgets, those that aren't on the page now too. Call it before they are drawn."""
-    st.session_state.update(new)
+    """Set bound widgets, each when it is next drawn: one that is hidden would lose the value."""
+    st.session_state.link_pending.update(new)
     st.session_state.link_values.update(new)
 
 
-def current_url() -> str:
-    query = urlencode(st.query_params.to_dict())
+def reset(key: str) -> None:
+    """Forget a bound widget's value, so that it starts from its default."""
+    state = st.session_state
+    for values in (state, state.link_values, state.link_pending):
+        values.pop(key, None)
+
+
+def current_url(also: dict[str, object]) -> str:
+    query = urlencode(also | st.query_params.to_dict())
     return f"{st.context.url}?{query}" if query else str(st.context.url)
 
 

@@ -9,7 +9,7 @@ import streamlit as st
 from instnorm_core.analysis.exports import statistics_file, tensors_file
 from instnorm_core.data.files import Loaded
 from instnorm_core.report import html_report
-from instnorm_ui import link
+from instnorm_ui import link, tour
 from instnorm_ui.text import note
 from instnorm_ui.view import View
 
@@ -20,7 +20,7 @@ def menu(view: View) -> None:
         if not popover.open:
             return
         st.markdown("**Copy link** to this view")
-        url = link.current_url()
+        url = link.current_url(tour.departures())
         st.code(url, None, wrap_lines=True)
         if link.uses_uploads():
             st.warning("An upload can't travel in a link. Send the file too, or the report.")

@@ -13,11 +13,15 @@ from instnorm_core.inputs import DTYPES, dtype_name
 from instnorm_core.layout import MAX_VALUES, SPATIAL_AXES, Layout
 from instnorm_core.settings import Settings, Source, devices, parse_numbers
 from instnorm_ui import upload
-from instnorm_ui.link import bound, choice
+from instnorm_ui.link import bound, choice, put
 from instnorm_ui.reading import reading_of
 
 _DEFAULT_SIZES = {"N": 2, "C": 3, "L": 4, "D": 2, "H": 4, "W": 4}
 _PHOTO_SIDE = 192
+_MISSING = {
+    upload.UPLOAD: "No file is loaded yet, so this is generated data. Upload one below.",
+    upload.LAYER: "No layer is picked yet, so this is generated data. Pick one on Layers.",
+}
 _AS_LOADED = "as loaded"
 
 
@@ -31,7 +35,9 @@ def sidebar() -> tuple[Settings, Pick]:
         data, reading, seed = _tensor(loaded)
     with folded, st.expander("ε, affine, dtype and device"):
         layer = data.layer if isinstance(data, Loaded) else None
-        if layer and not st.toggle("Use the captured layer's settings", value=True):
+        if layer and not bound(
+            st.toggle, "Use the captured layer's settings", "as_captured", value=True
+        ):
             layer = None
         eps, affine = _eps_and_affine(disabled=bool(layer))
         dtype = _dtype(data)
@@ -50,10 +56,12 @@ def sidebar() -> tuple[Settings, Pick]:
 
 def set_layout(layout: Layout) -> None:
     """Put a shape into the sidebar. Call it from a callback."""
-    st.session_state.update(dict(zip(layout.axes, layout.shape, strict=True)))
-    st.session_state.update(dims=f"{layout.dims}d", batched=layout.batched)
-    if st.session_state.data == upload.UPLOAD:
-        st.session_state.data = KINDS[0]
+    put(_shape_values(layout) | ({"data": KINDS[0]} if st.session_state.data in _MISSING else {}))
+
+
+def _shape_values(layout: Layout) -> dict[str, object]:
+    sizes = dict(zip(layout.axes, layout.shape, strict=True))
+    return {**sizes, "dims": f"{layout.dims}d", "batched": layout.batched}
 
 
 def _tensor(loaded: Loaded | None) -> tuple[str | Loaded, Reading, int]:
@@ -63,7 +71,7 @@ def _tensor(loaded: Loaded | None) -> tuple[str | Loaded, Reading, int]:
         row.selectbox,
         "Data",
         "data",
-        options=[*KINDS, upload.UPLOAD],
+        options=[*KINDS, *_MISSING],
         index=len(KINDS) if upload.launched else 0,
         on_change=_make_room_for_photos,
     )
@@ -75,14 +83,15 @@ def _tensor(loaded: Loaded | None) -> tuple[str | Loaded, Reading, int]:
         max_value=2**32 - 1,
         value=0,
         width=76,
-        disabled=kind == upload.UPLOAD,
+        disabled=kind in _MISSING,
     )
+    given = {upload.UPLOAD: loaded, upload.LAYER: st.session_state.get("picked_layer")}.get(kind)
     with shape_area:
-        if kind == upload.UPLOAD and loaded:
-            return loaded, reading_of(loaded), 0
+        if given:
+            return given, reading_of(given), 0
         reading = _shape()
-    if kind == upload.UPLOAD:
-        st.info("No file is loaded yet, so this is generated data. Upload one below.")
+    if kind in _MISSING:
+        st.info(_MISSING[kind])
         kind = KINDS[0]
     return kind, reading, seed
 
@@ -149,6 +158,9 @@ def _pick(layout: Layout) -> Pick:
         "channel": ("Pick c", layout.channels),
         "value": ("Pick value", layout.group_size),
     }
+    for key, (_, size) in fields.items():
+        if st.session_state.get(key, 0) >= size:  # Streamlit would leave the old one in the URL.
+            st.session_state[key] = size - 1
     row = _row()
     return Pick(
         *(
@@ -164,13 +176,11 @@ def _row() -> DeltaGenerator:
 
 def widget_values(settings: Settings) -> dict[str, object]:
     """What to put into the session's state to make the sidebar show generated data's settings."""
-    source, layout = settings.source, settings.source.layout
+    source = settings.source
     return {
         **_DEFAULT_SIZES,
-        **dict(zip(layout.axes, layout.shape, strict=True)),
+        **_shape_values(source.layout),
         **Pick()._asdict(),
-        "dims": f"{layout.dims}d",
-        "batched": layout.batched,
         "data": source.data,
         "seed": source.seed,
         "dtype": source.dtype,

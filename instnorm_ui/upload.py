@@ -1,7 +1,7 @@
 """Users' files in a session: uploaders, the pick among a file's arrays, and the launcher's file."""
 
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -11,7 +11,7 @@ from instnorm_core.data.files import Loaded, TensorFile
 from instnorm_core.errors import InstNormError
 from instnorm_ui.text import note, show_error
 
-UPLOAD = "your file"
+UPLOAD, LAYER = "your file", "picked layer"
 _FORMATS = "NumPy (.npy, .npz), .safetensors, torch (.pt, .pth), PNG, JPEG, TIFF or NIfTI."
 
 # What every new session starts with. Only the launcher sets it, so no visitor can name a path.
@@ -24,6 +24,18 @@ def launch_on(file: BinaryIO, name: str, key: str | None = None) -> None:
     loaded = opened.read(_likeliest(opened) if key is None else key)
     showable({"": tuple(loaded.tensor.shape)}, loaded.name)
     launched.update(loaded=loaded, loaded_arrays=opened)
+
+
+def file_input(label: str, key: str, on_change: Callable[[], None], **options: Any) -> None:
+    """An uploader that reports each file once. Streamlit reports it again after `switch_page`."""
+
+    def changed() -> None:
+        file_id = getattr(st.session_state[key], "file_id", None)
+        if file_id != st.session_state.get(f"{key}_id"):
+            st.session_state[f"{key}_id"] = file_id
+            on_change()
+
+    st.file_uploader(label, key=key, on_change=changed, **options)
 
 
 def file_slot(
@@ -64,7 +76,7 @@ def file_slot(
         if state[upload]:
             load(read_upload)
 
-    st.file_uploader(label, key=upload, on_change=uploaded, help=_FORMATS)
+    file_input(label, upload, uploaded, help=_FORMATS)
     with replies or st.container():
         if state.get(error):
             show_error(state[error])
@@ -82,11 +94,6 @@ def uploader() -> Loaded | None:
     return file_slot(
         "Your own file", "loaded", lambda: st.session_state.update(data=UPLOAD), replies=above
     )
-
-
-def use(loaded: Loaded) -> None:
-    """Make a tensor the data of every page. Call it from a callback."""
-    st.session_state.update(loaded=loaded, loaded_error=None, data=UPLOAD)
 
 
 def _likeliest(opened: TensorFile) -> str:

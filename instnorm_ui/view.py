@@ -60,7 +60,7 @@ class View:
         revision = hash((source.data, source.layout, tiles and tiles.window, zoom))
         charts(key, figures, min_width=min_width, revision=revision, pick=self.pick, on_click=pick)
 
-    def heading(self, title: str, lead: str) -> None:
+    def heading(self, title: str, lead: str, *, own_statistics: bool = False) -> None:
         """The page's question, its answer, and what it was computed on."""
         source = self.settings.source
         st.subheader(title, anchor=False)
@@ -71,7 +71,11 @@ class View:
             f"ran on {source.device}",
         )
         if self.settings.layer and self.settings.layer.applied_running:
-            facts += ("eval mode: running statistics",)
+            facts += (
+                "its running statistics set aside"
+                if own_statistics
+                else "eval mode: running statistics",
+            )
         st.markdown(f"{lead}  \n" + " ".join(f":gray-badge[{fact}]" for fact in facts))
 
     def credit(self) -> None:

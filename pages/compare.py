@@ -23,6 +23,7 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
         view.heading(
             "How do the other norms differ?",
             "Only in **which values share μ and σ²**: those in one frame. Hover to light them.",
+            own_statistics=True,
         )
     choices = divisors(layout.channels)
     usual = choices.index(default_groups(layout.channels))

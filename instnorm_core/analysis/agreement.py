@@ -149,8 +149,9 @@ def _judge(case: Case, between: Gap, ours: Gap, theirs: Gap) -> tuple[Verdict, s
         cause = (
             f"torch computes x·α + β in {precision.dtype}, which cancels digits in "
             f"{group_name(case.layout, worst)}, whose mean is "
-            f"{number(offset[worst], 2)} times its spread"
+            f"{number(offset[worst], 2)} times √(σ² + ε)"
         )
     else:
         cause = f"torch's sums over {size:,} values gather rounding errors"
-    return "torch_rounding", f"{standing}: {cause}. That is usual, and no cause for alarm."
+    comfort = "That is usual for such input, and no cause for alarm about ours."
+    return "torch_rounding", f"{standing}: {cause}. {comfort}"

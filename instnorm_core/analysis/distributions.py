@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from instnorm_core.analysis.groups import Window, group_name
+from instnorm_core.analysis.groups import Window, beyond_range, group_name
 from instnorm_core.analysis.histograms import Histogram, Lines, histogram
 from instnorm_core.case import Case, remembered
 from instnorm_core.kernels.formats import Array
@@ -102,7 +102,7 @@ def collapse(case: Case, window: Window, stage: str) -> Collapse:
     with np.errstate(all="ignore"):
         new_mean = (mean - lines.shift) * lines.scale + lines.offset
         new_std = std * abs(lines.scale)
-    sentence = "A NaN or an infinity spoils every group."
+    sentence = "No group has finite statistics."
     if (sound := np.isfinite(new_std)).any():
         sentence = (
             f"At this step the means {_reach(new_mean[sound])}, "
@@ -111,7 +111,7 @@ def collapse(case: Case, window: Window, stage: str) -> Collapse:
     groups = _some_groups(window)
     omission = f"The charts show {len(groups)} of {len(mean):,} groups." * (len(groups) < len(mean))
     before, after = (mean[groups], std[groups]), (new_mean[groups], new_std[groups])
-    return Collapse(groups, before, after, sentence, omission)
+    return Collapse(groups, before, after, sentence + beyond_range(case), omission)
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,7 @@ class EpsEffect:
     var: Array
     kept: Array
     eps: float
+    running: bool
     held: int
     sentence: str
 
@@ -149,7 +150,9 @@ def eps_effect(case: Case, window: Window) -> EpsEffect:
         shortfall = number(1 - kept[lowest], 2)
         sentence = f"ε hardly matters here: no group ends more than {shortfall} under variance 1."
     groups = np.union1d(_some_groups(window), [lowest])
-    return EpsEffect(groups, var[groups], kept[groups], case.eps, held, sentence)
+    return EpsEffect(
+        groups, var[groups], kept[groups], case.eps, bool(case.running), held, sentence
+    )
 
 
 def _some_groups(window: Window) -> Array:

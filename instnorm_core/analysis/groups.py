@@ -121,6 +121,7 @@ class GroupMap:
     layout: Layout
     cells: Array
     block: tuple[int, int]
+    summary: str
 
     @classmethod
     def of(cls, layout: Layout, values: Array, *, worst: bool = False) -> "GroupMap":
@@ -134,12 +135,13 @@ class GroupMap:
                 sizes = np.expand_dims(np.diff(starts, append=cells.shape[axis]), 1 - axis)
                 cells = (np.maximum if worst else np.add).reduceat(cells, starts, axis)
                 cells = cells if worst else cells / sizes
-        return cls(layout, cells, block)
+        return cls(layout, cells, block, "largest" if worst else "average")
 
     @property
     def omission(self) -> str:
-        pooled = self.block != (1, 1)
-        return "Each cell stands for {:,} × {:,} groups.".format(*self.block) if pooled else ""
+        if self.block == (1, 1):
+            return ""
+        return "Each cell shows the {} of {:,} × {:,} groups.".format(self.summary, *self.block)
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,16 @@ class Overview:
     mean: GroupMap
     std: GroupMap
     sentence: str
+
+
+def beyond_range(case: Case) -> str:
+    """A sentence, with a space before it, where float64 input has a variance that it can't hold."""
+    if not (groups := int(np.isinf(case.stats.var).sum())):
+        return ""
+    return (
+        f" The variance of {count(groups, 'group')} is beyond float64's range, so charts that use "
+        "it leave them out. The output is still right."
+    )
 
 
 @remembered
@@ -163,6 +175,7 @@ def overview(case: Case) -> Overview:
         if len(means) == 1:
             digits = digits_for(means[0], stds[0])
             sentence = f"The mean is {number(means[0], digits)}, and σ is {number(stds[0])}."
+    sentence += beyond_range(case)
     if spoiled:
         sentence += f" A NaN or an infinity spoils {count(spoiled, 'group')}, left blank."
     return Overview(GroupMap.of(case.layout, mean), GroupMap.of(case.layout, std), sentence.strip())

@@ -36,6 +36,7 @@ class Lines(NamedTuple):
         """The lines that take x to y under these statistics."""
         spread = stats.var + eps
         scale = np.where(spread == 0, 0, weight / np.sqrt(spread))
+        scale[np.isinf(spread)] = np.nan  # An overflow would pass for outputs of 0.
         return cls(stats.mean, scale, np.broadcast_to(bias, scale.shape))
 
     def __call__(self, x: Array, group: Array | int) -> Array:

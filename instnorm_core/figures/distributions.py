@@ -25,6 +25,7 @@ from instnorm_core.figures.style import (
     measured_from,
     origin,
     region,
+    spanning,
 )
 from instnorm_core.kernels.formats import Array
 from instnorm_core.layout import Layout
@@ -106,7 +107,7 @@ def pooled_histogram(title: str, pooled: Histogram, quantity: str, colour: str) 
         traces,
         height=230,
         hovermode="x",
-        xaxis=axis(measured_from(quantity, start), range=[edges[0] - reach, edges[-1] + reach]),
+        xaxis=axis(measured_from(quantity, start), **spanning(edges[0] - reach, edges[-1] + reach)),
         yaxis=axis("values", rangemode="tozero", exponentformat="SI", minexponent=3),
     )
 
@@ -153,7 +154,11 @@ def eps_chart(effect: EpsEffect, layout: Layout) -> Figure:
     known = [*effect.var[(effect.var > 0) & np.isfinite(effect.var)], effect.eps or 1]
     low, high = max(-300, math.log10(min(known)) - 2), min(300, math.log10(max(known)) + 1)
     var = np.logspace(low, high, 120)
-    hover = "variance %{x:.3~g} becomes %{y:.6~g}"
+    # With running statistics the ratio is a factor on the output's variance, not that variance.
+    given, result = (
+        ("running", "share that ε leaves") if effect.running else ("input", "output variance")
+    )
+    hover = "σ² %{x:.3~g} gives %{y:.6~g}"
     marks = []
     if effect.eps:
         marks = [
@@ -168,7 +173,7 @@ def eps_chart(effect: EpsEffect, layout: Layout) -> Figure:
             )
         ]
     return figure(
-        "Variance after scaling: σ² / (σ² + ε)",
+        "What ε leaves of a variance of 1: σ² / (σ² + ε)",
         [
             line(var, var / (var + effect.eps), NEUTRAL, 1.5),
             *marks,
@@ -177,11 +182,11 @@ def eps_chart(effect: EpsEffect, layout: Layout) -> Figure:
             ),
         ],
         xaxis=axis(
-            "input variance σ²" + (" (0 at the left end)" if (effect.var == 0).any() else ""),
+            f"{given} variance σ²" + (" (0 at the left end)" if (effect.var == 0).any() else ""),
             type="log",
             dtick=max(1, round((high - low) / 6)),
         ),
-        yaxis=axis("output variance", range=[-0.06, 1.16]),
+        yaxis=axis(result, range=[-0.06, 1.16]),
     )
 
 

@@ -35,7 +35,8 @@ def group_map(title: str, values: GroupMap, *, from_zero: bool = False, height: 
         "z": compact(cells.clip(low, high)),  # An infinite cell takes the strongest colour.
         "x": np.arange(cells.shape[1] + 1) * wide - 0.5,
         "y": np.arange(cells.shape[0] + 1) * tall - 0.5,
-        "hovertemplate": "n=%{y:.0f}, c=%{x:.0f}: %{z:.6~g}<extra></extra>",
+        "hovertemplate": (f"{values.summary} around " if values.omission else "")
+        + "n=%{y:.0f}, c=%{x:.0f}: %{z:.6~g}<extra></extra>",
     }
     x, y = (-0.5, layout.channels - 0.5), (-0.5, layout.samples - 0.5)
     meta: Part = {

@@ -25,6 +25,7 @@ from instnorm_core.figures.style import (
     labelled_axis,
     line,
     region,
+    spanning,
 )
 from instnorm_core.figures.tiles import GUTTER, box, tile_heatmap
 from instnorm_core.kernels.formats import Array
@@ -70,7 +71,7 @@ def norm_pictures(comparison: Comparison) -> list[Figure]:
             [values | scale, distribution],
             height=400,
             margin=frame.pop("margin") | {"t": 86, "b": 38},
-            xaxis2=axis("output y", anchor="y2", range=reach, nticks=6, tickangle=0),
+            xaxis2=axis("output y", anchor="y2", **spanning(*reach), nticks=6, tickangle=0),
             yaxis2={"anchor": "x2", "domain": [0, 0.22], "visible": False, "rangemode": "tozero"},
             **frame,
         )

@@ -72,6 +72,11 @@ def labelled_axis(
     return axis(title, **ticks | options)
 
 
+def spanning(low: float, high: float) -> Part:
+    """Axis limits that follow the data. A `range` that changed would undo the user's zoom."""
+    return {"autorangeoptions": {"minallowed": low, "maxallowed": high}}
+
+
 def line(x: Any, y: Any, colour: str, width: float = 2, **options: Any) -> Part:
     look = {"type": "scatter", "mode": "lines", "line": {"color": colour, "width": width}}
     return look | {"x": x, "y": y, "hoverinfo": "skip"} | options

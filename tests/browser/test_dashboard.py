@@ -80,7 +80,8 @@ def test_the_keyboard_reaches_any_of_thousands_of_groups(visit):
     enter(page, "Pick c", 511)
     expect(panel(page, "Before").get_by_text("c=511")).to_be_visible()
     enter(page, "C", 3)
-    expect(page.get_by_text("x[63, 0, 0, 0]")).to_be_visible()
+    expect(page.get_by_text("x[63, 2, 0, 0]")).to_be_visible()
+    expect(page).to_have_url(re.compile(r"channel=2\b"))
 
 
 def test_zoom_survives_a_new_seed(visit):
@@ -95,6 +96,21 @@ def test_zoom_survives_a_new_seed(visit):
     assert int(chart.get_attribute("data-draws")) == int(draws) + 1
     shown = chart.evaluate("panel => panel.firstChild._fullLayout.xaxis.range")
     assert shown == pytest.approx([-2, 1], abs=0.1)
+
+
+def test_zooming_out_picks_nothing(visit):
+    page = visit()
+    chart = panel(page, "Before")
+    page.mouse.move(*point_in(chart, 1.1, 0.2))
+    page.mouse.down()
+    page.mouse.move(*point_in(chart, 2.8, 1.8), steps=5)
+    page.mouse.up()
+    page.wait_for_timeout(500)
+    page.mouse.dblclick(*point_in(chart, 2.5, 1.5))
+    page.wait_for_timeout(500)
+    settle(page)
+    assert chart.evaluate("panel => panel.firstChild._fullLayout.xaxis.range") == [0, 3]
+    expect(page.get_by_text("x[0, 0, 0, 0]")).to_be_visible()
 
 
 def test_play_steps_through_the_stages(visit):

@@ -4,7 +4,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from instnorm_core.tour import STEPS
-from tests.browser.driver import enter, go_to, npy, panel, settle, upload
+from tests.browser.driver import enter, go_to, npy, panel, point_in, settle, upload
 
 
 def press(page, name):
@@ -33,6 +33,8 @@ def test_the_whole_tour_and_back_to_the_user_s_own_view(visit):
     expect(page.get_by_text("Our output matches torch.nn.InstanceNorm1d")).to_be_visible()
     expect(page.get_by_text("(N, C, L) = (2, 5, 7)").last).to_be_visible()
     expect(page).to_have_url(re.compile(r"/match\?(?!.*tour)(?=.*eps=0.01)(?=.*channel=4)"))
+    go_to(page, "Distributions")
+    expect(panel(page, "Each group, affine")).to_be_visible()
     press(page, "Take the tour")
     press(page, "Leave the tour")
     page.get_by_role("combobox", name="Data").click()
@@ -88,3 +90,31 @@ def test_the_report_works_offline_and_charts_save_as_png(visit, browser, tmp_pat
     expect(offline.locator(".js-plotly-plot .gtitle")).to_have_count(12)
     expect(offline.get_by_text("(N, C, H, W) = (2, 7, 30, 4)")).to_be_visible()
     offline.close()
+
+
+def test_a_link_keeps_changes_back_to_a_default(visit):
+    page = visit("/?tour=3")
+    page.get_by_text("2d", exact=True).click()
+    settle(page)
+    expect(
+        visit(shared_link(page), at="").get_by_text("(N, C, H, W) = (2, 3, 2, 4)")
+    ).to_be_visible()
+
+
+def test_a_picked_layer_leaves_the_upload_and_travels_with_its_settings(visit):
+    page = visit("/layers")
+    upload(page, "mine.npy", npy(np.ones((2, 5, 7))))
+    page.mouse.click(*point_in(panel(page, "torch's largest"), 6, 3.7e-5))
+    settle(page)
+    go_to(page, "Groups")
+    page.get_by_text("ε, affine, dtype and device").click()
+    page.get_by_text("Use the captured layer's settings").click()
+    settle(page)
+    enter(page, "ε", 0.5)
+    shown = page.get_by_test_id("stMain").inner_text()
+    assert "(1, 24, 32, 32)" in shown
+    assert visit(shared_link(page), at="").get_by_test_id("stMain").inner_text() == shown
+    page.keyboard.press("Escape")
+    page.get_by_role("combobox", name="Data").click()
+    page.get_by_role("option", name="your file").click()
+    expect(page.get_by_text("10 groups of 7 values")).to_be_visible()

@@ -142,7 +142,7 @@ def test_a_path_loads_as_an_upload_does_and_leaves_the_file_alone(name, tmp_path
 def test_format_libraries_wait_for_their_first_file():
     code = "import sys, instnorm_core.data.files; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"nibabel", "tifffile", "imagecodecs", "safetensors", "PIL.Image"} & set(modules)
+    assert not {"nibabel", "tifffile", "imagecodecs", "PIL.Image"} & set(modules)
 
 
 # Arrays

@@ -48,7 +48,7 @@ def test_a_map_of_many_groups_pools_all_of_them():
     average, worst = (GroupMap.of(layout, values, worst=worst) for worst in (False, True))
     assert average.cells.size <= MAP_CELLS
     assert (worst.cells[-1, -1], average.cells[-1, -1], average.cells[0, 0]) == (9, 2, 1)
-    assert average.omission == "Each cell stands for 3 × 16 groups."
+    assert average.omission == "Each cell shows the average of 3 × 16 groups."
 
 
 def test_the_overview_counts_spoiled_groups():
