@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 from benchmarks.timing import heading, milliseconds, row
 from instnorm_core import instance_norm
 from instnorm_core.kernels.formats import Array
+from instnorm_core.wording import count
 
 LARGE = [
     (4, 64, 64, 64),
@@ -86,15 +87,22 @@ def against_torch(x: torch.Tensor) -> list[float]:
     return [ours, theirs / ours]
 
 
-def main() -> None:
+def contiguous_float32(threads: int) -> None:
+    torch.set_num_threads(threads)
     others = ["F.instance_norm", "F.group_norm", "ONNX Runtime", "NumPy", "copy"]
-    heading("Contiguous float32: their time ÷ ours", ["shape", "ours, ms", *others])
+    title = f"Contiguous float32 on {count(threads, 'thread')}: their time ÷ ours"
+    heading(title, ["shape", "ours, ms", *others])
     ratios = []
     for shape in LARGE:
         times = large(shape)
         ratios.append([times[name] / times["ours"] for name in others])
         row([shape, times["ours"], *ratios[-1]])
     row(["geometric mean", "", *map(geometric_mean, zip(*ratios, strict=True))])
+
+
+def main() -> None:
+    for threads in sorted({1, torch.get_num_threads()}):
+        contiguous_float32(threads)
 
     heading("Other input", ["input", "shape", "ours, ms", "F.instance_norm ÷ ours"])
     for name, shape, dtype in AWKWARD:

@@ -32,9 +32,7 @@ def normalize(
         loops.normalize(source, target, 0, eps, affine)
     elif width <= TILE_VALUES or (width <= _CACHED_VALUES and groups >= 8):
         in_threads(
-            lambda t: loops.normalize(
-                *_apart(source[t.rows], target[t.rows]), t.rows.start, eps, affine
-            ),
+            lambda t: loops.normalize(source[t.rows], target[t.rows], t.rows.start, eps, affine),
             tiles(groups, min(width, TILE_VALUES)),
         )
     else:
@@ -95,16 +93,11 @@ def _matrix(x: Tensor, groups: int) -> Array:
 
 def _matrices(x: Tensor, groups: int) -> tuple[Array, Array, Tensor]:
     """The input as a matrix, an output matrix, and the tensor that shares its memory."""
-    values = stored(contiguous(x))
-    # Reordering made a copy already, and a large output had better take its place.
-    fresh = values.size <= TILE_VALUES or x.is_contiguous()
-    output = allocate(values.shape, values.dtype) if fresh else values
+    ordered = contiguous(x)
+    values = stored(ordered)
+    # Reordering makes a copy, and then the output can take its place.
+    output = allocate(values.shape, values.dtype) if ordered is x else values
     return values.reshape(groups, -1), output.reshape(groups, -1), as_tensor(output, x.dtype)
-
-
-def _apart(x: Array, y: Array) -> tuple[Array, Array]:
-    """A loop that writes over its input doesn't vectorize, and copying a tile costs less."""
-    return x.copy() if np.may_share_memory(x, y) else x, y
 
 
 def _affine(weight: Tensor | None, bias: Tensor | None) -> Array:
@@ -123,7 +116,8 @@ def _affine(weight: Tensor | None, bias: Tensor | None) -> Array:
 def _write_rows(x: Array, y: Array, described: Array, eps: float, affine: Array) -> None:
     def write(tile: Tile) -> None:
         loops.write(
-            *_apart(x[tile.where], y[tile.where]),
+            x[tile.where],
+            y[tile.where],
             described[tile.rows],
             tile.rows.start,
             eps,

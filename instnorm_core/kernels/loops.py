@@ -69,6 +69,8 @@ def describe(x: Array, described: Array, eps: float) -> None:
 
 @kernel
 def write(x: Array, y: Array, described: Array, top: int, eps: float, affine: Array) -> None:
+    if x.ctypes.data == y.ctypes.data:  # A loop that writes over its input doesn't vectorize.
+        x = x.copy()
     channel = top % len(affine)
     for row in range(len(x)):
         unit, shift = working(described[row, 0], x), working(described[row, 1], x)
