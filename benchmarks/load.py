@@ -56,7 +56,8 @@ def large_tensors(browser: Browser) -> None:
         "a pick",
         "most kB",
         "peak GB",
-        "allowed GB",
+        "with y uploaded",
+        "4 × tensor + 1",
     ]
     heading("Large tensors: ms for a new seed", columns)
     seeds = count(1)
@@ -66,6 +67,7 @@ def large_tensors(browser: Browser) -> None:
             for title in TITLES:
                 go_to(visitor.page, title)
                 if title == "Diagnose":
+                    alone = peak.gigabytes
                     visitor.give_output(shape)
                 runs.append(visitor.change("Seed", next(seeds)))
                 assert not faults(visitor.page), faults(visitor.page)
@@ -73,7 +75,7 @@ def large_tensors(browser: Browser) -> None:
             runs.append(visitor.change("Pick value", 1))
             visitor.page.close()
         times, sent = zip(*runs, strict=True)
-        row([shape, *times, max(sent), peak.gigabytes, 4 * 4 * prod(shape) / 1e9 + 1])
+        row([shape, *times, max(sent), alone, peak.gigabytes, 4 * 4 * prod(shape) / 1e9 + 1])
 
 
 def wander(url: str, number: int) -> tuple[int, list[str]]:

@@ -35,9 +35,14 @@ def remembered(
             results = case.results.setdefault(compute, LRUCache(_RESULTS_KEPT))
             if key not in results:
                 results[key] = compute(case, *args, **kwargs)
+                case.host_bytes += _host_bytes(results[key])
             return results[key]  # type: ignore[no-any-return]
 
     return recall
+
+
+def _host_bytes(value: object) -> int:
+    return value.nbytes if isinstance(value, Tensor) and value.is_cpu else 0
 
 
 class Case:
@@ -65,7 +70,7 @@ class Case:
         self.weight = self._parameter("weight", weight, default=1.0)
         self.bias = self._parameter("bias", bias, default=0.0)
         self.lock = RLock()
-        self.results: dict[Hashable, LRUCache[Hashable, Any]] = {}
+        self.forget()
 
     @property
     def options(self) -> dict[str, Any]:
@@ -125,17 +130,10 @@ class Case:
     def output_stats(self) -> Stats:
         return self._flat_stats(self.y)
 
-    @property
-    def host_bytes(self) -> int:
-        """What the whole tensors computed so far take in main memory."""
-        kept = [
-            result for results in list(self.results.values()) for result in list(results.values())
-        ]
-        return sum(t.nbytes for t in (self.x, *kept) if isinstance(t, Tensor) and t.is_cpu)
-
     def forget(self) -> None:
         """Drop the results. Any that is asked for again is computed again."""
-        self.results = {}
+        self.results: dict[Hashable, LRUCache[Hashable, Any]] = {}
+        self.host_bytes = _host_bytes(self.x)  # Of the input, and of results that are tensors.
 
     def rows(self, tensor: Tensor) -> Tensor:
         """`x`, or a tensor of its shape, with a row per group."""

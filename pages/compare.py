@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from instnorm_core.analysis import experiments
+from instnorm_core.analysis import experiments, tiling
 from instnorm_core.analysis.equivalences import equivalences
 from instnorm_core.analysis.groups import Window, tiles
 from instnorm_core.analysis.norms import compare, default_groups, divisors, four_norms
@@ -55,7 +55,7 @@ try:
         with controls:
             pieces = int(choice("Tiles along each axis", "tiles", ["2", "3", "4"]))
         detail = tiles(case, Window.around(layout, pick, budget=1), DETAIL_VALUES)
-        seams = experiments.seams(case, norms, detail, pieces)
+        seams = tiling.seams(case, norms, detail, pieces)
         drawn = figures.seam_figures(seams)
         remarks = [
             seams.sentence,

@@ -6,6 +6,7 @@ import streamlit as st
 
 from instnorm_core.analysis import groups
 from instnorm_core.analysis.exports import statistics_file
+from instnorm_core.analysis.worked import worked_value
 from instnorm_core.figures.maps import statistics_maps
 from instnorm_core.figures.tiles import DETAIL_VALUES, GRID_VALUES, tile_figures
 from instnorm_core.wording import count, number
@@ -35,7 +36,7 @@ note(
     "Hover to find a group in every chart. Click to pick a value, or type one in the sidebar.",
 )
 
-worked = groups.worked_value(case, pick)
+worked = worked_value(case, pick)
 with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
     st.markdown(
         f"**x[{', '.join(map(str, worked.index))}]** becomes  \n"

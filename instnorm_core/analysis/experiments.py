@@ -1,35 +1,30 @@
-"""What moves a norm's output: another value, a batch-mate, the batch's size, or tiling.
+"""What moves a norm's output: another value, a batch-mate, or the batch's size.
 
 Each experiment changes the statistics, and with them the straight line from x to y. How far
 that moves every output follows from the moments, so no changed tensor is ever made.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from torch import Tensor
 
-from instnorm_core.analysis.groups import Pick, Tiles, Window
+from instnorm_core.analysis.groups import Pick, Window
 from instnorm_core.analysis.histograms import Lines
 from instnorm_core.analysis.norms import (
-    INSTANCE,
     Norm,
     Where,
     lines_of,
     listed,
     merged,
-    norm_lines,
     own_stats,
     rms,
     squared_change,
 )
 from instnorm_core.case import Case, remembered
 from instnorm_core.errors import InstNormError
-from instnorm_core.kernels import kernel_for
-from instnorm_core.kernels.formats import Array, as_floats
+from instnorm_core.kernels.formats import Array
 from instnorm_core.layout import Layout
 from instnorm_core.normalization import Stats
 from instnorm_core.wording import number
@@ -42,7 +37,6 @@ REPLACEMENTS: dict[str, Callable[[Stats, Stats], Stats]] = {
 }
 _MOST_DRAWS = 24
 _DRAWN_GROUPS = 2**20  # Large batches get fewer draws.
-_COPIED_VALUES = 2**22
 
 
 class NotApplicable(InstNormError):
@@ -217,92 +211,3 @@ def _require_batch(layout: Layout, lack: str) -> None:
     if layout.samples == 1:
         fix = "Raise N" if layout.batched else "Use batched input with N of 2 or more"
         raise NotApplicable(f"With one sample there is {lack}. {fix} to run this experiment.")
-
-
-@dataclass(frozen=True)
-class Seams:
-    """Tiled against whole: one instance's outputs, and each norm's RMS change over the tensor."""
-
-    tiles: Tiles
-    cuts: list[list[slice]]
-    whole: Array
-    tiled: Array
-    distances: dict[str, float]
-
-    @property
-    def sentence(self) -> str:
-        pieces = " × ".join(str(len(axis)) for axis in self.cuts)
-        distance = self.distances["instance"]
-        if math.isnan(distance):
-            return "A NaN or an infinity spoils every group."
-        return (
-            f"Cut into {pieces} tiles, each with statistics of its own, instance norm's output "
-            f"changes by {number(distance, 2)} RMS over the whole tensor."
-        )
-
-
-def cut(layout: Layout, pieces: int) -> list[list[slice]]:
-    """Each spatial axis in up to `pieces` near-equal parts, of at least two values each."""
-    if max(layout.spatial) < 4:
-        raise NotApplicable(
-            "A tile needs at least 2 values to have a spread, so cutting takes a spatial axis of "
-            f"4 or more, but the longest here is {max(layout.spatial)}. Make one longer."
-        )
-    counts = (max(1, min(pieces, size // 2)) for size in layout.spatial)
-    return [
-        [slice(size * i // n, size * (i + 1) // n) for i in range(n)]
-        for size, n in zip(layout.spatial, counts, strict=True)
-    ]
-
-
-def seams(case: Case, norms: tuple[Norm, ...], tiles: Tiles, pieces: int) -> Seams:
-    """Normalize in tiles, as sliding-window inference does. `tiles` draws one instance."""
-    cuts, (group,) = cut(case.layout, pieces), tiles.window.groups
-    sample, channel = divmod(group, case.layout.channels)
-    where = slice(sample, sample + 1), slice(channel, channel + 1)
-    kept = tiles.kept[-case.layout.dims :]
-    x = tiles.before.reshape([len(axis) for axis in kept])
-    tiled = np.empty_like(x)
-    for tile, stats in _instance_tiles(case, group, pieces):
-        inside = np.ix_(
-            *(
-                [part.start <= i < part.stop for i in axis]
-                for part, axis in zip(tile, kept, strict=True)
-            )
-        )
-        tiled[inside] = lines_of(case, stats, where[1])(x[inside], 0)
-    whole = norm_lines(case, INSTANCE, where)(tiles.before, 0)
-    distances = dict(
-        zip((n.name for n in norms), _tiling_distances(case, norms, pieces), strict=True)
-    )
-    return Seams(tiles, cuts, whole, tiled.reshape(whole.shape), distances)
-
-
-@remembered
-def _instance_tiles(case: Case, group: int, pieces: int) -> list[tuple[tuple[slice, ...], Stats]]:
-    return list(_tile_stats(case.rows(case.x)[group : group + 1], case.layout, pieces))
-
-
-@remembered
-@np.errstate(all="ignore")
-def _tiling_distances(case: Case, norms: tuple[Norm, ...], pieces: int) -> list[float]:
-    layout = case.layout
-    whole = {norm: norm_lines(case, norm) for norm in norms}
-    squares = {norm: np.zeros((layout.samples, layout.channels)) for norm in norms}
-    for tile, stats in _tile_stats(case.rows(case.x), layout, pieces):
-        own = Stats(*(part.reshape(layout.samples, -1) for part in stats))
-        share = math.prod(part.stop - part.start for part in tile) / layout.group_size
-        for norm, total in squares.items():
-            total += share * squared_change(own, whole[norm], lines_of(case, merged(own, norm)))
-    return [rms(squares[norm]) for norm in norms]
-
-
-def _tile_stats(
-    rows: Tensor, layout: Layout, pieces: int
-) -> Iterator[tuple[tuple[slice, ...], Stats]]:
-    """Each tile's statistics in each row. The kernel copies a tile, so rows go a few at a time."""
-    for tile in itertools.product(*cut(layout, pieces)):
-        values = rows.reshape(-1, *layout.spatial)[:, *tile]
-        parts = values.split(max(1, _COPIED_VALUES // values[0].numel()))
-        moments = [kernel_for(part).moments(part, len(part)) for part in parts]
-        yield tile, Stats(*(np.concatenate([as_floats(m[i]) for m in moments]) for i in (0, 1)))

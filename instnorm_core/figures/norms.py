@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from instnorm_core.analysis.experiments import Disturbance, Ripple, Seams, Shrinking
+from instnorm_core.analysis.experiments import Disturbance, Ripple, Shrinking
 from instnorm_core.analysis.groups import Window, group_name
 from instnorm_core.analysis.norms import Comparison, Norm, Outcome, window_slices
+from instnorm_core.analysis.tiling import Seams
 from instnorm_core.figures.distributions import steps
 from instnorm_core.figures.style import (
     GRID,

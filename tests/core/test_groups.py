@@ -8,8 +8,8 @@ from instnorm_core.analysis.groups import (
     Window,
     overview,
     tiles,
-    worked_value,
 )
+from instnorm_core.analysis.worked import worked_value
 from instnorm_core.case import Case
 from instnorm_core.figures.tiles import GRID_VALUES, tile_figures, value_at
 from instnorm_core.layout import layout_of

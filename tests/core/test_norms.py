@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from instnorm_core.analysis import experiments
+from instnorm_core.analysis import experiments, tiling
 from instnorm_core.analysis.equivalences import equivalences
 from instnorm_core.analysis.groups import Pick, Window, tiles
 from instnorm_core.analysis.norms import compare, default_groups, divisors, four_norms, norm_output
@@ -218,7 +218,7 @@ def test_tiling(shape, pieces, device, monkeypatch):
     monkeypatch.setattr(experiments, "_COPIED_VALUES", 50)
     case = varied(shape, dtype=torch.float32, device=device)
     norms = four_norms(case.layout, GROUPS)
-    seams = experiments.seams(case, norms, drawn(case, Pick(3, 4), budget=1), pieces)
+    seams = tiling.seams(case, norms, drawn(case, Pick(3, 4), budget=1), pieces)
     for name, distance in seams.distances.items():
         whole, tiled = in_torch(name, case), np.full(shape, np.nan)
         for tile in itertools.product(*seams.cuts):
@@ -237,7 +237,7 @@ def test_experiments_that_do_not_apply_say_why():
     with pytest.raises(experiments.NotApplicable, match="no smaller batch"):
         experiments.shrink_batch(case, norms, 0)
     with pytest.raises(experiments.NotApplicable, match="the longest here is 3"):
-        experiments.seams(case, norms, drawn(case, budget=1), 2)
+        tiling.seams(case, norms, drawn(case, budget=1), 2)
 
 
 def test_a_region_keeps_whole_blocks_when_the_window_cuts_them():
@@ -271,7 +271,7 @@ def test_every_figure_is_valid_plotly_and_strict_json(shape, data):
     comparison = compare(case, norms, shown)
     swapped = experiments.swap_mate(case, norms, 0, "itself × 3")
     shrinking = experiments.shrink_batch(case, norms, 0)
-    seams = experiments.seams(case, norms, drawn(case, budget=1), 2)
+    seams = tiling.seams(case, norms, drawn(case, budget=1), 2)
     assert all(record.sentence for record in (swapped, shrinking, seams))
     for spec in (
         *figures.norm_pictures(comparison),
