@@ -215,7 +215,7 @@ def test_shrinking_the_batch(shape):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("pieces", [2, 3])
 def test_tiling(shape, pieces, device, monkeypatch):
-    monkeypatch.setattr(experiments, "_COPIED_VALUES", 50)
+    monkeypatch.setattr(tiling, "_COPIED_VALUES", 50)
     case = varied(shape, dtype=torch.float32, device=device)
     norms = four_norms(case.layout, GROUPS)
     seams = tiling.seams(case, norms, drawn(case, Pick(3, 4), budget=1), pieces)
