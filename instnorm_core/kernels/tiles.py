@@ -6,6 +6,7 @@ The cut depends on the shape alone, so no result depends on the number of thread
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -55,7 +56,10 @@ def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Re
         for i in queue:
             results[i] = work(tasks[i])
 
-    helpers = [_pool.submit(drain) for _ in range(min(torch.get_num_threads(), len(tasks)) - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # The pool refuses work once the main thread has ended.
+        for _ in range(min(torch.get_num_threads(), len(tasks)) - 1):
+            helpers.append(_pool.submit(drain))
     # The caller works too and waits only for helpers that started. So a small call never queues
     # behind a large one, and a forked process, whose pool has no threads, still finishes.
     drain()

@@ -183,6 +183,20 @@ def test_a_forked_worker_does_not_wait_for_threads_it_lacks():
         np.testing.assert_array_equal(pool.apply_async(instance_norm, [x]).get(60), expected)
 
 
+def test_a_thread_that_outlives_the_main_one():
+    script = """
+import threading, torch
+from instnorm_core import instance_norm
+def late():
+    threading.main_thread().join()
+    torch.set_num_threads(2)
+    print(instance_norm(torch.ones(1, 2, 2**18), bias=[1, 2]).mean().item())
+threading.Thread(target=late).start()
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert run.stdout == "1.5\n"
+
+
 def test_the_core_imports_without_streamlit():
     code = "import sys; sys.modules['streamlit'] = None; import instnorm_core"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
