@@ -1,6 +1,7 @@
 """`instance_norm` beside what a user would pick instead, and beside an array copy."""
 
 from collections.abc import Callable
+from itertools import cycle
 from statistics import geometric_mean
 
 import numpy as np
@@ -79,10 +80,14 @@ def large(shape: tuple[int, ...]) -> dict[str, float]:
     )
 
 
-def against_torch(x: torch.Tensor) -> list[float]:
+def against_torch(x: torch.Tensor, *others: torch.Tensor) -> list[float]:
     wait = getattr(torch, x.device.type).synchronize if not x.is_cpu else lambda: None
+    inputs = cycle([x, *others])
     ours, theirs = milliseconds(
-        {"ours": lambda: (instance_norm(x), wait()), "torch": lambda: (F.instance_norm(x), wait())}
+        {
+            "ours": lambda: (instance_norm(next(inputs)), wait()),
+            "torch": lambda: (F.instance_norm(next(inputs)), wait()),
+        }
     ).values()
     return [ours, theirs / ours]
 
@@ -109,6 +114,8 @@ def main() -> None:
         x = torch.randn(shape).to(dtype)
         x = x.to(memory_format=torch.channels_last) if name == "channels-last" else x
         row([name, shape, *against_torch(x)])
+    alternating = [torch.randn(16, 64, 128, width) for width in (128, 129)]
+    row(["a new size every call", tuple(alternating[0].shape), *against_torch(*alternating)])
 
     if gpu := torch.accelerator.current_accelerator(check_available=True):
         heading(f"The portable kernel on {gpu}", ["shape", "ours, ms", "F.instance_norm ÷ ours"])

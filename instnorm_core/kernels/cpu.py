@@ -8,13 +8,9 @@ import torch
 from torch import Tensor
 
 from instnorm_core.kernels import loops
-from instnorm_core.kernels.formats import (
-    Array,
-    as_floats,
-    as_tensor,
-    stored,
-)
-from instnorm_core.kernels.strides import allocate, contiguous
+from instnorm_core.kernels.formats import Array, as_floats, as_tensor, stored
+from instnorm_core.kernels.outputs import allocate
+from instnorm_core.kernels.strides import contiguous
 from instnorm_core.kernels.tiles import TILE_VALUES, Tile, in_threads, pieces, tiles
 
 _CACHED_VALUES = 2**21  # A group up to this long is still in the last cache when it is read again.

@@ -1,27 +1,14 @@
-"""Getting a CPU tensor's values into row-major order, and memory to put results in."""
-
-import math
-from typing import Any
+"""Getting a CPU tensor's values into row-major order."""
 
 import numpy as np
 from torch import Tensor
 
 from instnorm_core.kernels.compiler import kernel
 from instnorm_core.kernels.formats import Array, as_tensor, stored
+from instnorm_core.kernels.outputs import allocate
 from instnorm_core.kernels.tiles import TILE_VALUES, in_threads
 
-_CACHE_LINE_BYTES = 64
 _BLOCK_VALUES = 8192
-
-
-def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """NumPy asks for huge pages, where torch's large outputs pay for page faults."""
-    size = math.prod(shape)
-    if size < 2**16:
-        return np.empty(shape, dtype)
-    memory = np.empty(size + _CACHE_LINE_BYTES, dtype)
-    start = -memory.ctypes.data % _CACHE_LINE_BYTES // dtype.itemsize
-    return memory[start : start + size].reshape(shape)
 
 
 def contiguous(x: Tensor) -> Tensor:
