@@ -52,13 +52,7 @@ class Slot:
     def _make_room(self, needed: int) -> None:
         with _slots_lock:
             cases = [held[1] for slot in _slots if (held := slot.held)]
-            budget = _budget(sum(case.host_bytes for case in cases))
-            if needed > budget:
-                raise InstNormError(
-                    f"This tensor needs about {needed / 1e9:.3g} GB of memory, but the budget is "
-                    f"{budget / 1e9:.3g} GB. Use a smaller shape or a 16-bit dtype, or start the "
-                    f"server with a larger {BUDGET_VARIABLE}."
-                )
+            budget = require(needed, reclaimable=sum(case.host_bytes for case in cases))
             self.empty()
             for slot in sorted(_slots, key=lambda slot: slot.used):
                 kept = sum(other.reserved for other in _slots)
@@ -96,6 +90,17 @@ def turn(source: Source) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def require(needed: int, reclaimable: int = 0) -> float:
+    """Refuse a tensor that needs more bytes than the budget, or else return the budget."""
+    if needed > (budget := _budget(reclaimable)):
+        raise InstNormError(
+            f"This tensor needs about {needed / 1e9:.3g} GB of memory, but the budget is "
+            f"{budget / 1e9:.3g} GB. Use a smaller shape or a 16-bit dtype, or start the "
+            f"server with a larger {BUDGET_VARIABLE}."
+        )
+    return budget
 
 
 def ran_out(error: BaseException) -> bool:

@@ -1,6 +1,7 @@
 """Users' files in a session: uploaders, the pick among a file's arrays, and the launcher's file."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any, BinaryIO
 
 import streamlit as st
@@ -9,6 +10,8 @@ from streamlit.delta_generator import DeltaGenerator
 from instnorm_core.data.axes import showable
 from instnorm_core.data.files import Loaded, TensorFile
 from instnorm_core.errors import InstNormError
+from instnorm_core.layout import MAX_VALUES
+from instnorm_ui import memory
 from instnorm_ui.text import note, show_error
 
 UPLOAD, LAYER = "your file", "picked layer"
@@ -66,8 +69,8 @@ def file_slot(
         first = _likeliest(opened)
         if len(opened.shapes) > 1:
             state[arrays] = opened  # If this one fails, another can still be picked.
-            return opened.read(first)
-        loaded = opened.read(first)
+            return _read(opened, first)
+        loaded = _read(opened, first)
         state[arrays] = None
         return loaded
 
@@ -82,7 +85,7 @@ def file_slot(
             show_error(state[error])
         if (opened := state.get(arrays)) and len(opened.shapes) > 1:
             state[pick] = opened.key_of(state.get(key))
-            _picker(opened, pick, lambda: load(lambda: opened.read(state[pick])))
+            _picker(opened, pick, lambda: load(lambda: _read(opened, state[pick])))
     return state.get(key)
 
 
@@ -94,6 +97,13 @@ def uploader() -> Loaded | None:
     return file_slot(
         "Your own file", "loaded", lambda: st.session_state.update(data=UPLOAD), replies=above
     )
+
+
+def _read(opened: TensorFile, key: str) -> Loaded:
+    """A small compressed file can unpack to gigabytes, so the budget is checked first."""
+    if (values := prod(opened.shapes[key])) <= MAX_VALUES:  # The loader refuses more, by name.
+        memory.require(4 * values)  # Estimated as float32.
+    return opened.read(key)
 
 
 def _likeliest(opened: TensorFile) -> str:

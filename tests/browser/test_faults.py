@@ -1,3 +1,4 @@
+import io
 import os
 import sys
 
@@ -21,6 +22,16 @@ def test_a_server_that_runs_out_of_memory_says_so_and_carries_on(visit):
             expect(page.get_by_text("ran out of memory")).to_be_visible()
         enter(page, "W", 8)
         expect(page.get_by_text("Our output matches")).to_be_visible()
+
+
+def test_an_upload_that_would_unpack_past_the_budget_is_refused(visit):
+    np.savez_compressed(packed := io.BytesIO(), np.zeros((1, 5, 10**6), bool))
+    with serve(env=os.environ | {"INSTNORM_MEMORY_GB": "0.01"}) as server:
+        page = visit(at=server.url)
+        upload(page, "small.npy", npy(np.ones((2, 5, 7))))
+        upload(page, "mask.npz", packed.getvalue())
+        expect(page.get_by_test_id("stSidebar")).to_contain_text("needs about 0.02 GB")
+        expect(page.get_by_test_id("stMain")).to_contain_text("(N, C, L) = (2, 5, 7)")
 
 
 def test_the_first_launch_says_what_it_compiles(browser, tmp_path):
