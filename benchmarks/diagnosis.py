@@ -16,7 +16,7 @@ from benchmarks.timing import heading, milliseconds, row
 from instnorm_core.analysis.diagnosis import Diagnosis, diagnose
 from instnorm_core.analysis.gaps import TOLERANCES
 
-CASES = 1000
+SEEDS = range(870_000, 871_000)  # Held out. Debug and tune on other seeds, as the tests do.
 FORMULA = ("eps", "eps_outside_sqrt", "unbiased_variance", "wrong_axes", "running_stats", "affine")
 ARITHMETIC = ("low_precision", "one_pass_variance", "folded_mean", "overflow")
 ABOVE_ROUNDING = 4  # Times the tolerances of the format that the output was computed in.
@@ -215,7 +215,7 @@ def speed(shape: tuple[int, ...]) -> None:
 
 
 def main() -> None:
-    accuracy(range(CASES))
+    accuracy(SEEDS)
     heading("Diagnosis of 16M values", ["shape", "y", "ms", "÷ F.instance_norm"])
     for shape in ((16, 64, 128, 128), (1, 4, 2048, 2048), (64, 1024, 16, 16)):
         speed(shape)
