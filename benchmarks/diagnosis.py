@@ -16,7 +16,7 @@ from benchmarks.timing import heading, milliseconds, row
 from instnorm_core.analysis.diagnosis import Diagnosis, diagnose
 from instnorm_core.analysis.gaps import TOLERANCES
 
-SEEDS = range(870_000, 871_000)  # Held out. Debug and tune on other seeds, as the tests do.
+SEEDS = range(2_000_000, 2_005_000)  # Held out. Debug and tune on other seeds, as the tests do.
 FORMULA = ("eps", "eps_outside_sqrt", "unbiased_variance", "wrong_axes", "running_stats", "affine")
 ARITHMETIC = ("low_precision", "one_pass_variance", "folded_mean", "overflow")
 ABOVE_ROUNDING = 4  # Times the tolerances of the format that the output was computed in.

@@ -244,3 +244,14 @@ def test_a_slice_of_the_benchmark_has_no_wrong_explanation():
     outcomes = Counter(result for result, shows in map(outcome, map(trial, range(100))) if shows)
     assert not outcomes["wrong"]
     assert outcomes["right"] + outcomes["rightly ambiguous"] >= 0.9 * outcomes.total()
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [872874, 875080, 875494, 882537, 882821, 897415],
+    ids=[*["ε beside a folded mean"] * 2, *["no ε"] * 2, *["a tiny ε"] * 2],
+)
+def test_the_noise_of_a_one_pass_variance_is_not_confused_with_eps(seed):
+    case = trial(seed)
+    result = case.diagnosis()
+    assert case.causes in map(frozenset, result.rivals)

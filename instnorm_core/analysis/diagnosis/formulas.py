@@ -128,8 +128,9 @@ def intended(seen: Evidence) -> Formula:
     return Formula(next(groupings(seen, has_channels=False)))
 
 
-def predict(seen: Evidence, formula: Formula) -> Prediction:
-    eps = estimate_eps(seen, formula)[0] if formula.other_eps else seen.eps
+def predict(seen: Evidence, formula: Formula, eps: float | None = None) -> Prediction:
+    if eps is None:
+        eps = estimate_eps(seen, formula)[0] if formula.other_eps else seen.eps
     rstd = 1 / formula.divisor(formula.var, eps)
     if eps == seen.eps == 0:
         rstd = np.where((formula.var == 0) & seen.finite, 0, rstd)

@@ -33,6 +33,7 @@ _DIGIT_BITS = 3.3
 _LUCK_BITS = 1.5  # A fit must be this much tighter before that counts in its favour.
 _SCREENED = (8, 24)  # Samples and channels.
 _CONFIRMED = 16
+_EPS_CAUSES = {"eps", "eps_outside_sqrt"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +140,18 @@ def _fitting(
 
     `moved` says whether the slopes, and the levels, are other than intended.
     """
-    expected = predict(seen, formula)
+    fitted = predict(seen, formula)
+    yield from _with_roundings(reading, seen, fitted, moved, only)
+    # Rounding can move a fitted ε by more than its margin, and so make a round one look odd.
+    if formula.other_eps and (eps := float(f"{fitted.eps:.1e}")) != fitted.eps:
+        rounder = _with_roundings(reading, seen, predict(seen, formula, eps), moved, only)
+        yield from (explanation for explanation in rounder if explanation.rounding)
+
+
+def _with_roundings(
+    reading: Reading, seen: Evidence, expected: Prediction, moved: Array, only: object
+) -> Iterator[Explanation]:
+    formula = expected.formula
     if not _testable(seen, expected):
         return
     errors = _errors(seen, expected)
@@ -158,6 +170,8 @@ def _fitting(
         usual = slack.errors[:2] / (16 + 8 * seen.drift / torch.finfo(seen.computed).eps)
         least = np.maximum(seen.resolution, np.where(slack.ruined, 0, usual))
         room = np.maximum(least, np.where(slack.ruined, 0, misfit[:2, None, None] * allowed[:2]))
+        # Beside a tiny ε nearly any slope is allowed, which must not outweigh the other cells.
+        room = np.minimum(room, seen.resolution + seen.magnitude[:2] + errors[:2])
         bits = _eps_bits(expected.eps) if formula.other_eps else 0.0
         if formula.free_lines:
             digits = np.log2(2 + seen.magnitude[0] / least).mean(axis=1).sum(axis=1)
@@ -253,4 +267,6 @@ def _needless(explanation: Explanation, part: Explanation) -> bool:
         return bool(part.causes)  # y doesn't match, so something has to be named.
     if not part.causes:
         return bool((part.looseness - explanation.looseness).sum() < 0.5)
+    if "one_pass_variance" in part.rounding and explanation.causes - part.causes <= _EPS_CAUSES:
+        return True  # Its errors often lean one way, just as these would make them.
     return _extends(explanation, part) and explanation.looser_than(part) > -_MARGIN_BITS
