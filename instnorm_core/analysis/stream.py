@@ -179,6 +179,7 @@ def _train(case: Case, drawn: Window, schedule: Schedule, start: Stats) -> Train
     options: dict[str, Any] = {"eps": case.eps, **affine}
     trained, evaluated = Case(batch, **options), Case(batch, running=running, **options)
     twin = _module(f"BatchNorm{layout.dims}d", case, schedule, module.state_dict())
+    twin.eps = case.eps or math.ulp(0)  # torch 2.11's BatchNorm refuses 0.
     size = trained.layout.group_size
     rows = slice(drawn.samples.start - kept.start, drawn.samples.stop - kept.start)
     columns = _evenly(size, _DRAWN_VALUES)

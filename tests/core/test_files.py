@@ -379,10 +379,15 @@ def test_exif_orientation_is_applied(format, orientation):
     check(read(f"a.{format}", content), chw(shown))
 
 
-@pytest.mark.parametrize("format", ["PNG", "JPEG", "TIFF"])
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
 def test_pillows_own_limit_does_not_apply(format, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert read(f"a.{format}", picture(RGB, format)).tensor.shape == (1, 3, 16, 24)
+
+
+def test_a_jpeg_past_pillows_limit_is_not_called_damaged(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    refused("a.jpg", picture(RGB, "JPEG"), "too large.*384 pixels.*limit of 20 pixels. Save")
 
 
 @pytest.mark.parametrize(
@@ -509,6 +514,7 @@ def oversized():
     }
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("name", oversized())
 def test_too_many_values_are_refused_from_the_header(name):
     refused(name, oversized()[name], r"up to 2\^28")

@@ -19,6 +19,7 @@ SIGNATURE = (
     rb"|\x80.{1,10}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
 )
 _FIX = "Save tensors alone: torch.save(x, path), or torch.save(model.state_dict(), path)."
+_SPARSE = "Tensors must be dense, but it holds a sparse one. Save x.to_dense()."
 
 
 def checkpoint(file: BinaryIO) -> Entries:
@@ -27,7 +28,7 @@ def checkpoint(file: BinaryIO) -> Entries:
     def read(key: str, _notes: Notes) -> Tensor:
         tensor = _tensors(file)[key]
         if tensor.layout != torch.strided:
-            raise InstNormError("A tensor must be dense, but this is sparse. Save x.to_dense().")
+            raise InstNormError(_SPARSE)
         if tensor.is_meta:
             raise InstNormError("It is a meta tensor, with a shape but no values. Save a real one.")
         return tensor
@@ -55,6 +56,10 @@ def _tensors(file: BinaryIO) -> dict[str, Tensor]:
             f"It is damaged, or its pickle holds more than torch can read safely. {_FIX} "
             "Leave pickle_protocol at its default."
         ) from None
+    except RuntimeError as error:
+        if re.search("index|indices", str(error)):  # torch 2.14 checks even those it has skipped.
+            raise InstNormError(_SPARSE) from None
+        raise
     tensors: dict[str, Tensor] = {}
     for key, tensor in _walk(content, (), set()):
         while key in tensors:  # Such as 1 beside "1".

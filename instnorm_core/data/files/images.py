@@ -64,10 +64,14 @@ def _png_chunks(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
 
 
 def jpeg(file: BinaryIO) -> Entries:
+    from PIL.Image import DecompressionBombError
     from PIL.JpegImagePlugin import JpegImageFile
 
-    # Image.open would apply Pillow's limit on pixels, which is lower than ours.
-    image = JpegImageFile(file)
+    try:
+        image = JpegImageFile(file)
+    except DecompressionBombError as error:
+        detail = str(error).partition(",")[0]
+        raise InstNormError(f"It is too large for Pillow. {detail}. Save a smaller crop.") from None
     cmyk = image.mode == "CMYK"
 
     def read(notes: Notes) -> Array:
