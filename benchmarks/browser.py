@@ -11,7 +11,7 @@ from playwright.sync_api import Browser, Locator, Page
 
 from benchmarks.timing import heading, row
 from instnorm_core.data.generated import generate
-from instnorm_core.layout import layout_of
+from instnorm_core.norm.layout import layout_of
 from tests.browser.driver import STREAMLIT, chromium, serve, settle
 
 SHAPES = [(2, 3, 4, 4), (4, 16, 64, 64), (4, 64, 128, 128)]

@@ -1,14 +1,15 @@
 """Instance Normalization: a fast, exact implementation, and the tools to check others by it."""
 
-from instnorm_core.analysis.agreement import compare_with_torch
-from instnorm_core.analysis.diagnosis import diagnose, probe
-from instnorm_core.data.capture import capture
-from instnorm_core.data.capture_file import load_capture
 from instnorm_core.data.files import load_tensor
 from instnorm_core.errors import InstNormError
-from instnorm_core.normalization import Stats, group_stats, instance_norm
+from instnorm_core.features.diagnose.diagnosis import diagnose
+from instnorm_core.features.diagnose.probe import probe
+from instnorm_core.features.match.agreement import compare_with_torch
+from instnorm_core.models.capture import capture
+from instnorm_core.models.capture_file import load_capture
+from instnorm_core.norm.normalization import Stats, group_stats, instance_norm
+from instnorm_core.norm.running import update_running_stats
 from instnorm_core.report import plot
-from instnorm_core.running import update_running_stats
 
 __all__ = [
     "InstNormError",

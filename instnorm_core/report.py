@@ -2,30 +2,31 @@
 
 from html import escape
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 from torch import Tensor
 
-from instnorm_core.analysis import distributions, groups
-from instnorm_core.analysis.agreement import agreement, error_map
-from instnorm_core.analysis.groups import Pick, Window
-from instnorm_core.case import Case
-from instnorm_core.figures.distributions import (
+from instnorm_core.features.distributions import stages as distributions
+from instnorm_core.features.distributions.figures import (
     collapse_chart,
     eps_chart,
     pooled_pair,
     ridgeline_pair,
 )
-from instnorm_core.figures.errors import error_group_map, error_histogram
-from instnorm_core.figures.maps import statistics_maps
-from instnorm_core.figures.style import Figure
-from instnorm_core.figures.tiles import GRID_VALUES, tile_figures
-from instnorm_core.inputs import PerChannel
+from instnorm_core.features.groups.figures import statistics_maps
+from instnorm_core.features.groups.statistics import overview
+from instnorm_core.features.match.agreement import agreement, error_map
+from instnorm_core.features.match.figures import error_group_map, error_histogram
 from instnorm_core.kernels.formats import Array
-from instnorm_core.normalization import Stats
-from instnorm_core.wording import count, number
+from instnorm_core.measure.thumbnails import thumbnails
+from instnorm_core.measure.window import Pick, Window
+from instnorm_core.norm.case import Case
+from instnorm_core.norm.layer import Options
+from instnorm_core.plotting.sheet import GRID_VALUES, sheet_figures
+from instnorm_core.plotting.style import Figure
+from instnorm_core.wording import count, listed, number
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #24292f; max-width: 1100px; margin: 2rem auto;
@@ -46,17 +47,9 @@ class _Row(NamedTuple):
     sentences: list[str]
 
 
-def plot(
-    x: Array | Tensor,
-    *,
-    batched: bool = True,
-    eps: float = 1e-5,
-    weight: PerChannel = None,
-    bias: PerChannel = None,
-    running: Stats | None = None,
-) -> dict[str, go.Figure]:
+def plot(x: Array | Tensor, **options: Unpack[Options]) -> dict[str, go.Figure]:
     """The figures of the Groups, Distributions and Match pages, by name."""
-    case = Case(x, batched=batched, eps=eps, weight=weight, bias=bias, running=running)
+    case = Case.of(x, **options)
     return {
         name: _plotly(figure)
         for row in _rows(case, Pick())
@@ -75,7 +68,10 @@ def html_report(case: Case, source: str, pick: Pick) -> str:
         "dtype": match.dtype,
         "device": match.device,
         "ε": number(case.eps, 7),
-        **{name: _listing(values) for name, values in case.parameters.items()},
+        **{
+            name: listed([number(value, 5) for value in values])
+            for name, values in case.parameters.items()
+        },
         "versions": ", ".join(
             f"{name} {version(name)}" for name in ("torch", "numpy", "numba", "plotly")
         ),
@@ -101,7 +97,7 @@ def html_report(case: Case, source: str, pick: Pick) -> str:
 def _rows(case: Case, pick: Pick) -> list[_Row]:
     match, errors = agreement(case), error_map(case)
     layout, window = case.layout, Window.around(case.layout, pick)
-    grid, overview = groups.tiles(case, window, GRID_VALUES), groups.overview(case)
+    grid, statistics = thumbnails(case, window, GRID_VALUES), overview(case)
     ridges = [distributions.ridges(case, window, stage) for stage in ("raw", "affine")]
     before, after = (distributions.pooled(case, stage) for stage in ("raw", "affine"))
     moved, effect = (
@@ -109,12 +105,12 @@ def _rows(case: Case, pick: Pick) -> list[_Row]:
         distributions.eps_effect(case, window),
     )
     return [
-        _Row("Groups", ("before", "after"), tile_figures(grid), [window.omission, grid.omission]),
+        _Row("Groups", ("before", "after"), sheet_figures(grid), [window.omission, grid.omission]),
         _Row(
             "",
             ("mean", "std"),
-            statistics_maps(overview),
-            [overview.sentence, overview.mean.omission],
+            statistics_maps(statistics),
+            [statistics.sentence, statistics.mean.omission],
         ),
         _Row(
             "Distributions",
@@ -148,11 +144,6 @@ def _plotly(figure: Figure) -> go.Figure:
     return go.Figure(
         figure | {"layout": figure["layout"] | {"template": {}, "paper_bgcolor": "white"}}
     )
-
-
-def _listing(values: Array) -> str:
-    shown = ", ".join(number(value, 5) for value in values[:12])
-    return shown if len(values) <= 12 else f"{shown}, … ({len(values):,} in all)"
 
 
 def _table(rows: list[list[str]]) -> str:

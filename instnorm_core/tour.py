@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from instnorm_core.settings import Settings, Source
+from instnorm_core.data.settings import Settings, Source
 
 
 @dataclass(frozen=True)

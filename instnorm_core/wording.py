@@ -1,6 +1,7 @@
 """Numbers and counts as they appear in sentences."""
 
 import math
+from collections.abc import Sequence
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -28,3 +29,9 @@ def span(low: float, high: float) -> str:
 
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 12) -> str:
+    """Such as "a, b and c" or, past `most` items, "a, b and 5 more"."""
+    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -1,5 +1,5 @@
 // Draws plotly figures in place, and lights one group in all of them. It knows no statistics:
-// a figure says where its groups are (`region` in instnorm_core/figures/style.py).
+// a figure says where its groups are (`region` in instnorm_core/plotting/style.py).
 
 const shared = (window.instnorm ??= { hovered: null });
 

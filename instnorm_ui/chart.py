@@ -10,8 +10,8 @@ import streamlit as st
 from starlette.responses import FileResponse
 from starlette.routing import Route
 
-from instnorm_core.analysis.groups import Pick
-from instnorm_core.figures.style import Figure, to_json
+from instnorm_core.measure.window import Pick
+from instnorm_core.plotting.style import Figure, to_json
 
 # Relative, so that it resolves under any base path. The version lets browsers keep it for good.
 PLOTLY_URL = f"plotly-{plotly.__version__}.min.js"

@@ -12,9 +12,9 @@ import psutil
 import streamlit as st
 import torch
 
-from instnorm_core.case import Case
+from instnorm_core.data.settings import Settings, Source
 from instnorm_core.errors import InstNormError
-from instnorm_core.settings import Settings, Source
+from instnorm_core.norm.case import Case
 
 BUDGET_VARIABLE = "INSTNORM_MEMORY_GB"
 _LARGE_BYTES = 250e6

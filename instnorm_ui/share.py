@@ -6,8 +6,8 @@ from typing import Any
 
 import streamlit as st
 
-from instnorm_core.analysis.exports import statistics_file, tensors_file
 from instnorm_core.data.files import Loaded
+from instnorm_core.measure.exports import statistics_file, tensors_file
 from instnorm_core.report import html_report
 from instnorm_ui import link, tour
 from instnorm_ui.text import note

@@ -9,7 +9,8 @@ from streamlit.navigation.page import Page
 from instnorm_core.data.files import Loaded
 from instnorm_core.errors import InstNormError
 from instnorm_core.kernels.compiler import announcing
-from instnorm_ui import captures, link, memory, share, tour
+from instnorm_ui import link, memory, share, tour
+from instnorm_ui.controls import layers as captures
 from instnorm_ui.sidebar import sidebar
 from instnorm_ui.text import show_error
 from instnorm_ui.view import View

@@ -5,16 +5,17 @@ from typing import Any
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from instnorm_core.analysis.groups import Pick
 from instnorm_core.data.axes import Reading
 from instnorm_core.data.files import Loaded
 from instnorm_core.data.generated import KINDS, PHOTOS
-from instnorm_core.inputs import DTYPES, dtype_name
-from instnorm_core.layout import MAX_VALUES, SPATIAL_AXES, Layout
-from instnorm_core.settings import Settings, Source, devices, parse_numbers
+from instnorm_core.data.settings import Settings, Source, devices, parse_numbers
+from instnorm_core.measure.window import Pick
+from instnorm_core.norm.inputs import DTYPES, dtype_name
+from instnorm_core.norm.layer import Layer
+from instnorm_core.norm.layout import MAX_VALUES, SPATIAL_AXES, Layout
 from instnorm_ui import upload
+from instnorm_ui.axes import reading_of
 from instnorm_ui.link import bound, choice, put
-from instnorm_ui.reading import reading_of
 
 _DEFAULT_SIZES = {"N": 2, "C": 3, "L": 4, "D": 2, "H": 4, "W": 4}
 _PHOTO_SIDE = 192
@@ -51,7 +52,7 @@ def sidebar() -> tuple[Settings, Pick]:
     if layer:
         return Settings(source, layer=layer), pick
     gamma, beta = (parse_numbers(name, affine[name]) if affine else None for name in "γβ")
-    return Settings(source, eps, gamma, beta), pick
+    return Settings(source, Layer(reading.batched, eps, gamma, beta)), pick
 
 
 def set_layout(layout: Layout) -> None:
@@ -184,6 +185,6 @@ def widget_values(settings: Settings) -> dict[str, object]:
         "data": source.data,
         "seed": source.seed,
         "dtype": source.dtype,
-        "eps": settings.eps,
+        "eps": settings.layer.eps,
         "affine": False,
     }

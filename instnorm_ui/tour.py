@@ -4,7 +4,7 @@ from collections.abc import Container
 
 import streamlit as st
 
-from instnorm_core.settings import Settings
+from instnorm_core.data.settings import Settings
 from instnorm_core.tour import STEPS, Step
 from instnorm_ui import link
 from instnorm_ui.sidebar import widget_values

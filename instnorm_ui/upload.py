@@ -10,7 +10,7 @@ from streamlit.delta_generator import DeltaGenerator
 from instnorm_core.data.axes import showable
 from instnorm_core.data.files import Loaded, TensorFile
 from instnorm_core.errors import InstNormError
-from instnorm_core.layout import MAX_VALUES
+from instnorm_core.norm.layout import MAX_VALUES
 from instnorm_ui import memory
 from instnorm_ui.text import note, show_error
 

@@ -6,14 +6,15 @@ from typing import Any
 
 import streamlit as st
 
-from instnorm_core.analysis.groups import Pick, Tiles, Window
-from instnorm_core.case import Case
 from instnorm_core.data.generated import PHOTOS
 from instnorm_core.data.photos import CREDIT_LINE
-from instnorm_core.figures.style import Figure
-from instnorm_core.figures.tiles import value_at
-from instnorm_core.layout import Layout
-from instnorm_core.settings import Settings
+from instnorm_core.data.settings import Settings
+from instnorm_core.measure.thumbnails import Thumbnails
+from instnorm_core.measure.window import Pick, Window
+from instnorm_core.norm.case import Case
+from instnorm_core.norm.layout import Layout
+from instnorm_core.plotting.sheet import value_at
+from instnorm_core.plotting.style import Figure
 from instnorm_ui.chart import MIN_WIDTH, charts
 from instnorm_ui.memory import own_slot
 from instnorm_ui.text import note
@@ -43,21 +44,21 @@ class View:
         figures: Sequence[Figure],
         *,
         zoom: object = None,
-        tiles: Tiles | None = None,
+        thumbnails: Thumbnails | None = None,
         min_width: int = MIN_WIDTH,
     ) -> None:
-        """Charts in which a click picks a group or, among `tiles`, a value.
+        """Charts in which a click picks a group or, among `thumbnails`, a value.
 
         Zoom outlasts a new seed or ε, but not other data or a change of `zoom`.
         """
 
         def pick(click: dict[str, Any]) -> None:
             st.session_state.update(sample=click["sample"], channel=click["channel"])
-            if tiles:
-                st.session_state.value = value_at(tiles, *click["within"])
+            if thumbnails:
+                st.session_state.value = value_at(thumbnails, *click["within"])
 
         source = self.settings.source
-        revision = hash((source.data, source.layout, tiles and tiles.window, zoom))
+        revision = hash((source.data, source.layout, thumbnails and thumbnails.window, zoom))
         charts(key, figures, min_width=min_width, revision=revision, pick=self.pick, on_click=pick)
 
     def heading(self, title: str, lead: str, *, own_statistics: bool = False) -> None:
@@ -70,7 +71,7 @@ class View:
             source.dtype,
             f"ran on {source.device}",
         )
-        if self.settings.layer and self.settings.layer.applied_running:
+        if self.settings.layer.applied_running:
             facts += (
                 "its running statistics set aside"
                 if own_statistics

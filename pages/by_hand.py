@@ -3,7 +3,7 @@
 import numpy as np
 import streamlit as st
 
-from instnorm_core.analysis.by_hand import WORKED_LAYOUTS, gap_to_batch_of_one, hand_check
+from instnorm_core.features.by_hand.check import WORKED_LAYOUTS, gap_to_batch_of_one, hand_check
 from instnorm_core.wording import number
 from instnorm_ui.link import folded
 from instnorm_ui.sidebar import set_layout
@@ -11,7 +11,7 @@ from instnorm_ui.text import markdown_table, note
 from instnorm_ui.view import current
 
 settings = current().settings
-seed, eps = settings.source.seed, settings.eps
+seed, eps = settings.source.seed, settings.layer.eps
 checks = [hand_check(layout, seed, eps) for layout in WORKED_LAYOUTS]
 
 st.subheader("Can a plain loop reproduce torch?", anchor=False)

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from instnorm_core.analysis import experiments, tiling
-from instnorm_core.analysis.equivalences import equivalences
-from instnorm_core.analysis.groups import Window, tiles
-from instnorm_core.analysis.norms import compare, default_groups, divisors, four_norms
-from instnorm_core.figures import norms as figures
-from instnorm_core.figures.tiles import DETAIL_VALUES
+from instnorm_core.features.compare import experiments, figures, tiling
+from instnorm_core.features.compare.equivalences import equivalences
+from instnorm_core.features.compare.norms import compare, default_groups, divisors, four_norms
+from instnorm_core.measure.thumbnails import thumbnails
+from instnorm_core.measure.window import Window
+from instnorm_core.plotting.sheet import DETAIL_VALUES
 from instnorm_core.wording import number
 from instnorm_ui.link import bound, choice
 from instnorm_ui.text import note, plain
@@ -29,9 +29,9 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
     usual = choices.index(default_groups(layout.channels))
     groups = bound(st.selectbox, "Group norm's G", "G", options=choices, index=usual, width=120)
 norms = four_norms(layout, groups)
-comparison = compare(case, norms, tiles(case, window, figures.PICTURE_VALUES))
+comparison = compare(case, norms, thumbnails(case, window, figures.PICTURE_VALUES))
 pictures = figures.norm_pictures(comparison)
-view.charts("norms", pictures, tiles=comparison.tiles, min_width=figures.PICTURE_WIDTH)
+view.charts("norms", pictures, thumbnails=comparison.thumbnails, min_width=figures.PICTURE_WIDTH)
 note(
     comparison.sentence,
     comparison.coincidences,
@@ -40,7 +40,7 @@ note(
     else "",
     "All four apply the same per-channel γ and β." if case.affine else "",
 )
-note(window.omission, comparison.tiles.omission, comparison.omission)
+note(window.omission, comparison.thumbnails.omission, comparison.omission)
 
 st.markdown("#### What moves an output?", anchors=False)
 controls = st.container(horizontal=True, gap="medium")
@@ -54,7 +54,7 @@ try:
     elif experiment == "cut into tiles":
         with controls:
             pieces = int(choice("Tiles along each axis", "tiles", ["2", "3", "4"]))
-        detail = tiles(case, Window.around(layout, pick, budget=1), DETAIL_VALUES)
+        detail = thumbnails(case, Window.around(layout, pick, budget=1), DETAIL_VALUES)
         seams = tiling.seams(case, norms, detail, pieces)
         drawn = figures.seam_figures(seams)
         remarks = [

@@ -4,12 +4,12 @@ from functools import partial
 
 import streamlit as st
 
-from instnorm_core.analysis.diagnosis.probe import probe_file
-from instnorm_core.analysis.diagnosis.report import remembered_diagnosis
-from instnorm_core.figures.diagnosis import error_maps, worst_group
+from instnorm_core.features.diagnose.diagnosis import remembered_diagnosis
+from instnorm_core.features.diagnose.figures import error_maps, worst_group
+from instnorm_core.features.diagnose.probe import probe_file
 from instnorm_core.wording import number
 from instnorm_ui.chart import charts
-from instnorm_ui.pair import pair
+from instnorm_ui.controls.diagnose import pair
 from instnorm_ui.text import note, plain
 from instnorm_ui.view import current
 

@@ -2,7 +2,13 @@
 
 import streamlit as st
 
-from instnorm_core.analysis.distributions import (
+from instnorm_core.features.distributions.figures import (
+    collapse_chart,
+    eps_chart,
+    pooled_pair,
+    ridgeline_pair,
+)
+from instnorm_core.features.distributions.stages import (
     STAGES,
     collapse,
     eps_effect,
@@ -10,13 +16,7 @@ from instnorm_core.analysis.distributions import (
     pooled_sentence,
     ridges,
 )
-from instnorm_core.figures.distributions import (
-    collapse_chart,
-    eps_chart,
-    pooled_pair,
-    ridgeline_pair,
-)
-from instnorm_ui.player import player
+from instnorm_ui.controls.distributions import player
 from instnorm_ui.text import note
 from instnorm_ui.view import current
 

@@ -4,11 +4,14 @@ from functools import partial
 
 import streamlit as st
 
-from instnorm_core.analysis import groups
-from instnorm_core.analysis.exports import statistics_file
-from instnorm_core.analysis.worked import worked_value
-from instnorm_core.figures.maps import statistics_maps
-from instnorm_core.figures.tiles import DETAIL_VALUES, GRID_VALUES, tile_figures
+from instnorm_core.features.groups.figures import statistics_maps
+from instnorm_core.features.groups.formula import worked_value
+from instnorm_core.features.groups.statistics import overview
+from instnorm_core.measure.exports import statistics_file
+from instnorm_core.measure.statistics import table
+from instnorm_core.measure.thumbnails import thumbnails
+from instnorm_core.measure.window import Window
+from instnorm_core.plotting.sheet import DETAIL_VALUES, GRID_VALUES, sheet_figures
 from instnorm_core.wording import count, number
 from instnorm_ui.link import folded
 from instnorm_ui.text import note
@@ -27,8 +30,8 @@ view.heading(
         else "normalized separately."
     ),
 )
-grid = groups.tiles(case, view.window, GRID_VALUES)
-view.charts("grid", tile_figures(grid), tiles=grid)
+grid = thumbnails(case, view.window, GRID_VALUES)
+view.charts("grid", sheet_figures(grid), thumbnails=grid)
 note(
     view.window.omission,
     grid.omission,
@@ -44,19 +47,19 @@ with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         width="content",
     )
     st.latex(worked.latex)
-detail = groups.tiles(case, groups.Window.around(layout, pick, budget=1), DETAIL_VALUES)
-view.charts("detail", tile_figures(detail, pick), tiles=detail)
+detail = thumbnails(case, Window.around(layout, pick, budget=1), DETAIL_VALUES)
+view.charts("detail", sheet_figures(detail, pick), thumbnails=detail)
 note(detail.omission)
 
-overview = groups.overview(case)
-view.charts("maps", statistics_maps(overview))
-note(overview.sentence, overview.mean.omission)
+statistics = overview(case)
+view.charts("maps", statistics_maps(statistics))
+note(statistics.sentence, statistics.mean.omission)
 
 if section := folded("Table of every group", "table"):
-    table = groups.table(case)
-    digits = {name: st.column_config.NumberColumn(format="%.7g") for name in table.columns[2:]}
+    rows = table(case)
+    digits = {name: st.column_config.NumberColumn(format="%.7g") for name in rows.columns[2:]}
     section.dataframe(
-        table, hide_index=True, column_config=digits, lazy=True, alt="Statistics of every group"
+        rows, hide_index=True, column_config=digits, lazy=True, alt="Statistics of every group"
     )
     section.download_button(
         "Download CSV", partial(statistics_file, case), "groups.csv", on_click="ignore"

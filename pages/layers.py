@@ -2,12 +2,13 @@
 
 import streamlit as st
 
-from instnorm_core.analysis import layers
-from instnorm_core.analysis.groups import Pick
-from instnorm_core.data.demo_network import DEMO_CREDIT
-from instnorm_core.figures.layers import error_chart, spread_chart
-from instnorm_ui import captures, link
+from instnorm_core.features.layers import rows as layers
+from instnorm_core.features.layers.figures import error_chart, spread_chart
+from instnorm_core.measure.window import Pick
+from instnorm_core.models.demo_network import DEMO_CREDIT
+from instnorm_ui import link
 from instnorm_ui.chart import charts
+from instnorm_ui.controls import layers as captures
 from instnorm_ui.text import note, plain, show_error
 from instnorm_ui.view import current
 

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from instnorm_core.analysis.agreement import agreement, error_map
-from instnorm_core.analysis.snippet import snippet, snippet_files
-from instnorm_core.analysis.sweep import SWEEPS, sweep
-from instnorm_core.figures.errors import error_group_map, error_histogram, sweep_chart
+from instnorm_core.features.match.agreement import agreement, error_map
+from instnorm_core.features.match.figures import error_group_map, error_histogram, sweep_chart
+from instnorm_core.features.match.snippet import snippet, snippet_files
+from instnorm_core.features.match.sweep import SWEEPS, sweep
 from instnorm_ui.link import choice, folded
 from instnorm_ui.text import markdown_table, note
 from instnorm_ui.view import current

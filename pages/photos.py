@@ -4,13 +4,13 @@ from typing import Any
 
 import streamlit as st
 
-from instnorm_core.analysis.photos import Lighting, relight, transfer
 from instnorm_core.data.generated import PHOTOS
 from instnorm_core.data.photos import CREDIT_LINE
-from instnorm_core.figures.photos import channel_histograms
+from instnorm_core.features.photos.edits import Lighting, relight, transfer
+from instnorm_core.features.photos.figures import channel_histograms
 from instnorm_core.wording import number
-from instnorm_ui.album import chosen_batch, strip
 from instnorm_ui.chart import charts
+from instnorm_ui.controls.photos import chosen_batch, strip
 from instnorm_ui.link import bound
 from instnorm_ui.text import markdown_table, note
 from instnorm_ui.view import current
@@ -36,7 +36,7 @@ with st.container(horizontal=True, gap="medium"):
     tint = bound(st.slider, "Tint, blue to red", "tint", value=0.3, **limits)
 rows = st.container(gap="xsmall")
 with st.expander("Choose other photos, or upload your own"):
-    case = chosen_batch((settings.layer or settings).eps)
+    case = chosen_batch(settings.layer.eps)
 
 lighting = Lighting(brightness, contrast, tint)
 relit = relight(case, lighting)

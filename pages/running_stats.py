@@ -2,8 +2,12 @@
 
 import streamlit as st
 
-from instnorm_core.analysis.stream import MODES, Schedule, train
-from instnorm_core.figures.stream import dots_omission, output_figures, running_figures
+from instnorm_core.features.running_stats.figures import (
+    dots_omission,
+    output_figures,
+    running_figures,
+)
+from instnorm_core.features.running_stats.training import MODES, Schedule, train
 from instnorm_ui.link import bound, choice
 from instnorm_ui.text import note
 from instnorm_ui.view import current
@@ -19,8 +23,7 @@ LESSONS = {
 }
 
 view = current()
-layer = view.settings.layer
-start = layer.running if layer else None
+start = view.settings.layer.running
 
 view.heading(
     "What changes between train and eval?",

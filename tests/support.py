@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from instnorm_core.reference import reference
+from instnorm_core.norm.reference import reference
 
 LAYOUTS = [
     ((3, 4), False),

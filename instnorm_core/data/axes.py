@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from instnorm_core.errors import InstNormError
-from instnorm_core.layout import SPATIAL_AXES
+from instnorm_core.norm.layout import SPATIAL_AXES
 
 _MOST_COLOURS = 4
 

@@ -8,20 +8,20 @@ from numpy.random import SFC64, Generator
 from torch import Tensor
 
 from instnorm_core.data.photos import photo_rows
+from instnorm_core.kernels.chunks import Chunk, chunks, in_threads
 from instnorm_core.kernels.formats import Array
-from instnorm_core.kernels.tiles import Tile, in_threads, tiles
-from instnorm_core.layout import Layout, require_within_limit
+from instnorm_core.norm.layout import Layout, require_within_limit
 
-# A recipe reshapes a tile of standard normal noise in place. Each of the tile's groups has a row
+# A recipe reshapes a chunk of standard normal noise in place. Each of the chunk's groups has a row
 # of `traits`, uniform in [0, 1), which is the same in every piece of a long group.
-Recipe = Callable[[Array, Array, Tile, Layout, torch.dtype], None]
+Recipe = Callable[[Array, Array, Chunk, Layout, torch.dtype], None]
 _TRAITS = 8
 
 
-def _varied(x: Array, traits: Array, tile: Tile, layout: Layout, _: torch.dtype) -> None:
+def _varied(x: Array, traits: Array, chunk: Chunk, layout: Layout, _: torch.dtype) -> None:
     """A wave under the noise gives each group a picture, and a distribution, of its own."""
     x *= 0.15 + 0.5 * traits[:, [2]]
-    position = np.arange(tile.columns.start, tile.columns.stop, dtype=np.int32)
+    position = np.arange(chunk.columns.start, chunk.columns.stop, dtype=np.int32)
     phase = 6.3 * traits[:, [3]]
     for axis, size in enumerate(reversed(layout.spatial)):
         above = position // size
@@ -44,22 +44,22 @@ def _skewed(x: Array, traits: Array, *_: object) -> None:
     x += 6 * traits[:, [0]] - 3
 
 
-def _outliers(x: Array, traits: Array, tile: Tile, *_: object) -> None:
+def _outliers(x: Array, traits: Array, chunk: Chunk, *_: object) -> None:
     """One value in 500, and at least one, in every other group."""
-    rows = np.arange(tile.rows.start % 2, len(x), 2)[:, None]
+    rows = np.arange(chunk.rows.start % 2, len(x), 2)[:, None]
     first = (traits[rows, 2] * min(500, x.shape[1])).astype(int)
     columns = np.minimum(first + np.arange(0, x.shape[1], 500), x.shape[1] - 1)
     x[rows, columns] = np.copysign(30 + 70 * traits[rows, 1], traits[rows, 0] - 0.3)
 
 
-def _offset(x: Array, traits: Array, _tile: Tile, _layout: Layout, dtype: torch.dtype) -> None:
+def _offset(x: Array, traits: Array, _chunk: Chunk, _layout: Layout, dtype: torch.dtype) -> None:
     """As far out as the dtype can go and still tell the values apart."""
     x += min(10_000, round(0.25 / torch.finfo(dtype).eps)) + 4 * traits[:, [0]]
 
 
-def _constant(x: Array, traits: Array, tile: Tile, layout: Layout, _: torch.dtype) -> None:
+def _constant(x: Array, traits: Array, chunk: Chunk, layout: Layout, _: torch.dtype) -> None:
     """Channels take turns: constant, a variance near the default eps, and ordinary."""
-    channel = np.arange(tile.rows.start, tile.rows.stop)[:, None] % layout.channels
+    channel = np.arange(chunk.rows.start, chunk.rows.stop)[:, None] % layout.channels
     x *= np.choose(channel % 3, [0, 0.001 * 8 ** traits[:, [1]], 1])
     x += 4 * traits[:, [0]] - 2
 
@@ -83,12 +83,12 @@ def generate(kind: str, layout: Layout, seed: int, dtype: torch.dtype = torch.fl
         return torch.from_numpy(photo_rows(layout, seed)).to(dtype).reshape(layout.shape)
     x = np.empty((layout.groups, layout.group_size), np.float32)
 
-    def fill(tile: Tile) -> None:
-        noise = Generator(SFC64([seed, tile.rows.start, tile.piece + 1]))
-        noise.standard_normal(dtype=np.float32, out=x[tile.where])
-        _RECIPES[kind](x[tile.where], _traits(seed, tile.rows), tile, layout, dtype)
+    def fill(chunk: Chunk) -> None:
+        noise = Generator(SFC64([seed, chunk.rows.start, chunk.piece + 1]))
+        noise.standard_normal(dtype=np.float32, out=x[chunk.where])
+        _RECIPES[kind](x[chunk.where], _traits(seed, chunk.rows), chunk, layout, dtype)
 
-    in_threads(fill, tiles(*x.shape))
+    in_threads(fill, chunks(*x.shape))
     return torch.from_numpy(x).to(dtype).reshape(layout.shape)
 
 

@@ -1,10 +1,10 @@
-"""The sample photos that scikit-image ships in its package, and users' own photos."""
+"""The sample photos that ship with this package, and users' own photos."""
 
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 import numpy as np
-import skimage.data
 import torch
 from torch import Tensor
 
@@ -12,23 +12,27 @@ from instnorm_core.data.files import Loaded
 from instnorm_core.data.files.pixels import ALPHA
 from instnorm_core.errors import InstNormError
 from instnorm_core.kernels.formats import Array
-from instnorm_core.layout import Layout
+from instnorm_core.norm.layout import Layout
 from instnorm_core.wording import span
 
+PICTURES = Path(__file__).parent / "pictures"
 CREDITS = {
     "astronaut": "NASA, public domain",
     "chelsea": "Stefan van der Walt, CC0",
     "coffee": "Rachel Michetti, CC0",
     "rocket": "SpaceX, public domain",
 }
-CREDIT_LINE = "Photos from scikit-image: " + "; ".join(f"{k} ({v})" for k, v in CREDITS.items())
+CREDIT_LINE = "Photos: " + "; ".join(f"{k} ({v})" for k, v in CREDITS.items())
 FRAME = 320, 480  # The height and width that photos are fitted to, so that they make a batch.
 
 
 @cache
 def sample_photo(name: str) -> Tensor:
     """A (3, H, W) photo in 0 to 1. It is shared: don't write to it."""
-    return torch.from_numpy(getattr(skimage.data, name)()).permute(2, 0, 1) / 255
+    from PIL import Image
+
+    pixels = np.array(Image.open(next(PICTURES.glob(f"{name}.*"))))
+    return torch.from_numpy(pixels).permute(2, 0, 1) / 255
 
 
 def fit(photo: Tensor, height: int, width: int) -> Tensor:

@@ -1,6 +1,6 @@
 """Numba's settings, in one place.
 
-Kernels are serial and release the GIL; `tiles` spreads them over threads. Numba's own
+Kernels are serial and release the GIL; `chunks` spreads them over threads. Numba's own
 `parallel=True` can abort the process when two threads call it at once, as Streamlit's do.
 """
 

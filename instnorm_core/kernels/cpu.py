@@ -8,28 +8,31 @@ import torch
 from torch import Tensor
 
 from instnorm_core.kernels import loops
-from instnorm_core.kernels.formats import Array, as_floats, as_tensor, stored
+from instnorm_core.kernels.chunks import CHUNK_VALUES, Chunk, chunks, in_threads, pieces
+from instnorm_core.kernels.formats import FLOAT64_BOUND, Array, as_floats, as_tensor, stored
 from instnorm_core.kernels.outputs import allocate
 from instnorm_core.kernels.strides import contiguous
-from instnorm_core.kernels.tiles import TILE_VALUES, Tile, in_threads, pieces, tiles
 
 _CACHED_VALUES = 2**21  # A group up to this long is still in the last cache when it is read again.
 _NO_AFFINE = np.array([[1.0, 0.0]])
 
 
+def error_bound(dtype: torch.dtype) -> float:
+    return FLOAT64_BOUND if dtype == torch.float64 else 1
+
+
 def normalize(
     x: Tensor, groups: int, eps: float, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
-    """weight * (x - mean) / sqrt(var + eps) + bias, with each group's own statistics."""
     source, target, y = _matrices(x, groups)
     affine = _affine(weight, bias)
     width = source.shape[1]
-    if source.size <= TILE_VALUES:
+    if source.size <= CHUNK_VALUES:
         loops.normalize(source, target, 0, eps, affine)
-    elif width <= TILE_VALUES or (width <= _CACHED_VALUES and groups >= 8):
+    elif width <= CHUNK_VALUES or (width <= _CACHED_VALUES and groups >= 8):
         in_threads(
             lambda t: loops.normalize(source[t.rows], target[t.rows], t.rows.start, eps, affine),
-            tiles(groups, min(width, TILE_VALUES)),
+            chunks(groups, min(width, CHUNK_VALUES)),
         )
     else:
         _write_rows(source, target, _describe_rows(source, eps), eps, affine)
@@ -39,21 +42,19 @@ def normalize(
 def backward(
     x: Tensor, dy: Tensor, groups: int, eps: float, weight: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradient for x, and each group's sums of dy * xhat and of dy."""
     source, target, dx = _matrices(contiguous(x), groups)
     incoming, affine = _matrix(dy, groups), _affine(weight, None)
     described, sums = _describe_rows(source, eps), np.empty((groups, 2))
 
-    def work(tile: Tile) -> None:
-        x, dy, dx, own, out = (a[tile.rows] for a in (source, incoming, target, described, sums))
-        loops.backward(x, dy, dx, own, out, tile.rows.start, eps, affine)
+    def work(chunk: Chunk) -> None:
+        x, dy, dx, own, out = (a[chunk.rows] for a in (source, incoming, target, described, sums))
+        loops.backward(x, dy, dx, own, out, chunk.rows.start, eps, affine)
 
-    in_threads(work, tiles(groups, min(source.shape[1], TILE_VALUES)))
+    in_threads(work, chunks(groups, min(source.shape[1], CHUNK_VALUES)))
     return dx, torch.from_numpy(sums[:, 0]), torch.from_numpy(sums[:, 1])
 
 
 def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
-    """Each group's mean and biased variance."""
     unit, shift, residual, var = _describe_rows(_matrix(x, groups), 0.0).T
     with np.errstate(all="ignore"):
         return torch.from_numpy((shift + residual) / unit), torch.from_numpy(var / unit / unit)
@@ -62,7 +63,6 @@ def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
 def rescale(
     x: Tensor, mean: Tensor, var: Tensor, eps: float, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
-    """`normalize` with a given mean and variance for each group."""
     source, target, y = _matrices(x, len(mean))
     described = np.zeros((len(mean), 4))
     described[:, 0], described[:, 1], described[:, 3] = 1.0, as_floats(mean), as_floats(var)
@@ -71,14 +71,10 @@ def rescale(
 
 
 def histogram(x: Tensor, shift: Array, scale: Array, offset: Array, bins: int) -> Array:
-    """Count floor((x - shift) * scale + offset), whose three parameters have an entry per group.
-
-    The counts are: below 0, each of the bins, from `bins` up, NaN, and infinite.
-    """
     source = _matrix(x, len(shift))
     lines = np.column_stack([shift, scale, offset])
     counts = in_threads(
-        lambda t: loops.tally(source[t.where], lines[t.rows], bins), tiles(*source.shape)
+        lambda t: loops.tally(source[t.where], lines[t.rows], bins), chunks(*source.shape)
     )
     return np.array(counts).sum(axis=0)  # type: ignore[no-any-return]
 
@@ -110,23 +106,23 @@ def _affine(weight: Tensor | None, bias: Tensor | None) -> Array:
 
 
 def _write_rows(x: Array, y: Array, described: Array, eps: float, affine: Array) -> None:
-    def write(tile: Tile) -> None:
+    def write(chunk: Chunk) -> None:
         loops.write(
-            x[tile.where],
-            y[tile.where],
-            described[tile.rows],
-            tile.rows.start,
+            x[chunk.where],
+            y[chunk.where],
+            described[chunk.rows],
+            chunk.rows.start,
             eps,
             affine,
         )
 
-    in_threads(write, tiles(*x.shape))
+    in_threads(write, chunks(*x.shape))
 
 
 def _describe_rows(x: Array, eps: float) -> Array:
     height, width = x.shape
     parts = np.empty((pieces(width), height, 4))
     in_threads(
-        lambda t: loops.describe(x[t.where], parts[t.piece, t.rows], eps), tiles(height, width)
+        lambda t: loops.describe(x[t.where], parts[t.piece, t.rows], eps), chunks(height, width)
     )
     return parts[0] if len(parts) == 1 else loops.merge(parts, width)

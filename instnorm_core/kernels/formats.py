@@ -15,6 +15,8 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+# In rounding units. The reference has no more digits than float64 input, so its own error counts.
+FLOAT64_BOUND = 64
 
 _instruction: Callable[..., Callable[..., Any]] = intrinsic
 _BITS = {torch.float16: torch.int16, torch.bfloat16: torch.uint16}

@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
+from instnorm_core.kernels.chunks import CHUNK_VALUES
 from instnorm_core.kernels.compiler import inline, kernel, summation
 from instnorm_core.kernels.formats import Array, narrow, widen, working
-from instnorm_core.kernels.tiles import TILE_VALUES
 
 _RUN = 2048  # Sums restart this often, so that their rounding doesn't grow with the group.
 _BATCH = 64  # Short groups go in batches, which overlaps their square roots and divisions.
@@ -27,7 +27,7 @@ def merge(parts: Array, width: int) -> Array:
         shift = parts[0, row, 1] * (unit / parts[0, row, 0])
         seen = residual = var = 0.0
         for piece in range(len(parts)):
-            size, ratio = min(TILE_VALUES, width - seen), unit / parts[piece, row, 0]
+            size, ratio = min(CHUNK_VALUES, width - seen), unit / parts[piece, row, 0]
             step = (parts[piece, row, 1] * ratio - shift) + parts[piece, row, 2] * ratio - residual
             seen += size
             share = size / seen

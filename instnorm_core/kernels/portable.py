@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from instnorm_core.kernels.formats import Array
-from instnorm_core.kernels.tiles import tiles
+from instnorm_core.kernels.chunks import chunks
+from instnorm_core.kernels.formats import FLOAT64_BOUND, Array
 
 _EXPONENT_BITS = {
     torch.float32: (torch.int32, 0xFF << 23),
@@ -34,10 +34,13 @@ class _Centred(NamedTuple):
         return torch.where(spread < torch.finfo(self.deviations.dtype).tiny, 1, spread).sqrt()
 
 
+def error_bound(dtype: torch.dtype) -> float:
+    return FLOAT64_BOUND if dtype == torch.float64 else 4
+
+
 def normalize(
     x: Tensor, groups: int, eps: float, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
-    """weight * (x - mean) / sqrt(var + eps) + bias, with each group's own statistics."""
     centred = _centre(x, groups, smallest_unit=eps**0.5)
     return _like(x, _line(centred.deviations, centred.residual, centred.std(eps), weight, bias))
 
@@ -45,10 +48,7 @@ def normalize(
 def backward(
     x: Tensor, dy: Tensor, groups: int, eps: float, weight: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradient for x, and each group's sums of dy * xhat and of dy.
-
-    With xhat = (x - mean) * rstd: dx = weight * rstd * (dy - mean(dy) - xhat * mean(dy * xhat)).
-    """
+    """dx = weight * rstd * (dy - mean(dy) - xhat * mean(dy * xhat)), for the normalized xhat."""
     centred = _centre(x, groups, smallest_unit=eps**0.5)
     std = centred.std(eps)
     xhat = _line(centred.deviations, centred.residual, std, None, None)
@@ -64,7 +64,6 @@ def backward(
 
 
 def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
-    """Each group's mean and biased variance."""
     _, *columns = _centre(x, groups, smallest_unit=0.0)
     unit, shift, residual, var = (column[:, 0] for column in columns)
     return (shift + residual) * unit, var * unit * unit
@@ -73,7 +72,6 @@ def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
 def rescale(
     x: Tensor, mean: Tensor, var: Tensor, eps: float, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
-    """`normalize` with a given mean and variance for each group."""
     rows = x.reshape(len(mean), -1).to(widest(x))
     mean, var = (column.to(rows)[:, None] for column in (mean, var))
     std = torch.where(var + eps == 0, torch.inf, (var + eps).sqrt())
@@ -81,18 +79,14 @@ def rescale(
 
 
 def histogram(x: Tensor, shift: Array, scale: Array, offset: Array, bins: int) -> Array:
-    """Count floor((x - shift) * scale + offset), whose three parameters have an entry per group.
-
-    The counts are: below 0, each of the bins, from `bins` up, NaN, and infinite.
-    """
     rows = x.reshape(len(shift), -1)
     rounded = torch.tensor(shift, dtype=widest(x)).numpy()
     lines = rounded, scale, offset + (rounded - shift) * scale
     a, b, c = (torch.tensor(line, dtype=widest(x), device=x.device)[:, None] for line in lines)
     counts = torch.zeros(bins + 4, dtype=torch.int64, device=x.device)
-    for tile in tiles(*rows.shape):
-        values = rows[tile.where]
-        place = (values - a[tile.rows]) * b[tile.rows] + c[tile.rows]
+    for chunk in chunks(*rows.shape):
+        values = rows[chunk.where]
+        place = (values - a[chunk.rows]) * b[chunk.rows] + c[chunk.rows]
         slots = (place.clamp(-1, bins).floor() + 1).nan_to_num(bins + 2)
         slots = torch.where(values.isinf(), bins + 3, slots)
         counts += torch.bincount(slots.long().flatten(), minlength=bins + 4)

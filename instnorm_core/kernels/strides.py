@@ -3,12 +3,12 @@
 import numpy as np
 from torch import Tensor
 
+from instnorm_core.kernels.chunks import CHUNK_VALUES, in_threads
 from instnorm_core.kernels.compiler import kernel
 from instnorm_core.kernels.formats import Array, as_tensor, stored
 from instnorm_core.kernels.outputs import allocate
-from instnorm_core.kernels.tiles import TILE_VALUES, in_threads
 
-_BLOCK_VALUES = 8192
+_CACHED_VALUES = 8192
 
 
 def contiguous(x: Tensor) -> Tensor:
@@ -16,13 +16,13 @@ def contiguous(x: Tensor) -> Tensor:
     if x.is_contiguous():
         return x
     if not (
-        x.is_cpu and x.ndim > 1 and x.numel() > TILE_VALUES and x.movedim(1, -1).is_contiguous()
+        x.is_cpu and x.ndim > 1 and x.numel() > CHUNK_VALUES and x.movedim(1, -1).is_contiguous()
     ):
         return x.contiguous()
     samples, channels = x.shape[:2]
     source = stored(x.movedim(1, -1)).reshape(samples, -1, channels)
     target = allocate((samples, channels, source.shape[1]), source.dtype)
-    step = max(1, TILE_VALUES // channels)
+    step = max(1, CHUNK_VALUES // channels)
     pixels = samples * source.shape[1]
     in_threads(
         lambda start: _transpose(source, target, start, min(start + step, pixels)),
@@ -37,7 +37,7 @@ def _transpose(source: Array, target: Array, start: int, stop: int) -> None:
     _, pixels, channels = source.shape
     while start < stop:
         sample, first = divmod(start, pixels)
-        count = min(max(16, _BLOCK_VALUES // channels), pixels - first, stop - start)
+        count = min(max(16, _CACHED_VALUES // channels), pixels - first, stop - start)
         for channel in range(channels):
             for i in range(count):
                 pixel = np.uint64(first + i)

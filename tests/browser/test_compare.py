@@ -36,7 +36,7 @@ def test_experiments_live_in_the_link_and_say_when_they_do_not_apply(visit):
     page.get_by_text("cut into tiles", exact=True).click()
     settle(page)
     page.get_by_test_id("stMain").get_by_role("radio", name="3", exact=True).click()
-    expect(page).to_have_url(re.compile("tiles=3"))
+    expect(page).to_have_url(re.compile("thumbnails=3"))
     page = visit("/compare?" + page.url.partition("?")[2])
     expect(page.get_by_text("Cut into 3 × 3 tiles")).to_be_visible()
     expect(panel(page, "The seams")).to_be_visible()

@@ -68,4 +68,4 @@ def test_the_probe_settles_an_ambiguous_case(visit):
         page.get_by_test_id("stMain").get_by_test_id("stDownloadButton").first.click()
     x = np.load(download.value.path())
     upload(page, x=("probe.npy", x), y=("y.npy", 2 * norm(x) + 1))
-    expect(verdict(page)).to_contain_text("Explained. γ is (2, 2, 2, 2, …)")
+    expect(verdict(page)).to_contain_text("Explained. γ is 2, 2, 2, 2 and 2 more")

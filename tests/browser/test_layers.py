@@ -6,7 +6,7 @@ import torch
 from playwright.sync_api import expect
 from torch import nn
 
-from instnorm_core.data.capture import capture
+from instnorm_core.models.capture import capture
 from tests.browser.driver import go_to, panel, point_in, settle
 
 NAME = "=![x](y) <b>z</b> :red[w]"

@@ -6,9 +6,9 @@ import plotly.graph_objects as go
 import torch
 
 from instnorm_core import plot
-from instnorm_core.analysis.exports import statistics_file, tensors_file
-from instnorm_core.analysis.groups import Pick
-from instnorm_core.case import Case
+from instnorm_core.measure.exports import statistics_file, tensors_file
+from instnorm_core.measure.window import Pick
+from instnorm_core.norm.case import Case
 from instnorm_core.report import html_report
 from tests.support import floats, normal
 
@@ -22,13 +22,13 @@ def test_plot_gives_plotly_figures_of_the_tensor():
 
 
 def test_the_report_keeps_a_file_name_as_text():
-    page = html_report(Case(normal(2, 3, 5), eps=0.25), "<img src=x>.npy", Pick())
+    page = html_report(Case.of(normal(2, 3, 5), eps=0.25), "<img src=x>.npy", Pick())
     assert "<td>&lt;img src=x&gt;.npy</td>" in page
     assert "<td>ε</td><td>0.25</td>" in page
 
 
 def test_downloads_hold_the_exact_numbers():
-    case = Case(normal(3, 4, 5, dtype=torch.bfloat16), batched=False, bias=[1, 2, 3])
+    case = Case.of(normal(3, 4, 5, dtype=torch.bfloat16), batched=False, bias=[1, 2, 3])
     saved = np.load(io.BytesIO(tensors_file(case).getvalue()))
     assert (saved["x"] == floats(case.x)).all()
     assert (saved["y"] == floats(case.y)).all()

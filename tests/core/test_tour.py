@@ -6,7 +6,7 @@ import torch
 
 from instnorm_core import compare_with_torch, group_stats, instance_norm
 from instnorm_core.data.generated import PHOTOS, generate
-from instnorm_core.layout import layout_of
+from instnorm_core.norm.layout import layout_of
 from instnorm_core.tour import STEPS
 from tests.support import floats
 

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from instnorm_core import InstNormError
-from instnorm_core.settings import Settings, Source
+from instnorm_core.data.settings import Settings, Source
+from instnorm_core.norm.layer import Layer
 from instnorm_ui import memory
 
 MEDIUM = Settings(Source(shape=(1, 1, 100_000)))  # 1.2 MB at its peak.
@@ -19,7 +20,7 @@ def slots(monkeypatch):
 def test_a_case_is_kept_and_its_tensor_outlives_a_new_eps(slots):
     case = slots[0].case(MEDIUM)
     assert slots[0].case(MEDIUM) is case
-    other = slots[0].case(Settings(MEDIUM.source, eps=0.1))
+    other = slots[0].case(Settings(MEDIUM.source, Layer(eps=0.1)))
     assert (other.eps, other.x.data_ptr()) == (0.1, case.x.data_ptr())
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from instnorm_core.data.generated import KINDS
-from instnorm_core.inputs import DTYPES
+from instnorm_core.norm.inputs import DTYPES
 
 PAGES = sorted(path.stem for path in (Path(__file__).parents[2] / "pages").glob("*.py"))
 

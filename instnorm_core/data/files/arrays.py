@@ -16,7 +16,7 @@ from torch import Tensor
 from instnorm_core.data.files.entry import Entries, Entry, Notes
 from instnorm_core.data.files.floats import require_real
 from instnorm_core.kernels.formats import Array
-from instnorm_core.layout import require_within_limit
+from instnorm_core.norm.layout import require_within_limit
 
 
 def npy(file: BinaryIO) -> Entries:

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from instnorm_core.data.files.entry import Notes
 from instnorm_core.errors import InstNormError
-from instnorm_core.inputs import DTYPES, dtype_name
 from instnorm_core.kernels.formats import Array
+from instnorm_core.norm.inputs import DTYPES, dtype_name
 
 
 def to_floats(values: Array | Tensor, notes: Notes) -> Tensor:

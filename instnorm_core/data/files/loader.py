@@ -16,11 +16,9 @@ from instnorm_core.data.files.entry import Notes, require_bytes_within_limit
 from instnorm_core.data.files.floats import to_floats
 from instnorm_core.data.files.formats import HEAD_BYTES, format_of
 from instnorm_core.errors import InstNormError
-from instnorm_core.layer import Layer
-from instnorm_core.layout import require_within_limit
-from instnorm_core.wording import count
-
-_KEYS_NAMED = 12
+from instnorm_core.norm.layer import Layer
+from instnorm_core.norm.layout import require_within_limit
+from instnorm_core.wording import count, listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +71,11 @@ class TensorFile:
             return keys[0] if key is None else key
         if keys == [""]:
             raise InstNormError(f"Its one array has no name, but got key={key!r}. Leave key out.")
-        listed = ", ".join(f"{key!r} {self.shapes[key]}" for key in keys[:_KEYS_NAMED])
+        choices = listed([f"{key!r} {self.shapes[key]}" for key in keys])
         raise InstNormError(
             f"It holds {count(len(keys), 'array')}"
             f"{'' if key is None else f', but none named {key!r}'}. "
-            f"Pick one as the key: {listed}{', …' if keys[_KEYS_NAMED:] else '.'}"
+            f"Pick one as the key: {choices}."
         )
 
     def _unpack(self, key: str) -> Loaded:

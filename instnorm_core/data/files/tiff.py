@@ -16,7 +16,7 @@ from instnorm_core.data.files.pixels import (
     upright,
 )
 from instnorm_core.kernels.formats import Array
-from instnorm_core.layout import require_within_limit
+from instnorm_core.norm.layout import require_within_limit
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPageSeries

@@ -1,1 +1,0 @@
-"""Questions about a case. Each answer is a record whose size doesn't grow with the tensor."""

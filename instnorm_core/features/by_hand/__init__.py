@@ -1,0 +1,1 @@
+"""The By hand page: a plain loop against torch, in every layout."""

@@ -1,0 +1,1 @@
+"""The Compare norms page: instance norm beside batch, layer and group norm."""

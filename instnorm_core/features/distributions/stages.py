@@ -1,0 +1,171 @@
+"""What normalization does to the values, a step at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from instnorm_core.kernels.formats import Array
+from instnorm_core.measure.histograms import Histogram, histogram
+from instnorm_core.measure.lines import Lines
+from instnorm_core.measure.sampling import evenly_spaced
+from instnorm_core.measure.statistics import beyond_range
+from instnorm_core.measure.window import Window, group_name
+from instnorm_core.norm.case import Case, remembered
+from instnorm_core.wording import count, number, span
+
+STAGES = {
+    "raw": "x",
+    "centred": "x − μ",
+    "scaled": "(x − μ) / √(σ² + ε)",
+    "affine": "γ (x − μ) / √(σ² + ε) + β",
+}
+POINT_GROUPS = 200
+HELD_BELOW = 0.99
+
+
+def stage_lines(case: Case, stage: str) -> Lines:
+    """Every stage is a straight line within a group, which is why shape survives."""
+    if stage in ("raw", "centred"):
+        lines = Lines.identity(case.layout.groups)
+        return lines if stage == "raw" else lines._replace(shift=case.applied.mean)
+    affine = (case.weight, case.bias) if stage == "affine" else ()
+    return Lines.normalizing(
+        case.applied, case.eps, *(np.tile(p, case.layout.samples) for p in affine)
+    )
+
+
+@remembered
+def pooled(case: Case, stage: str) -> Histogram:
+    """All values together. The first and the last stage count the real input and output."""
+    if stage in ("raw", "affine"):
+        return histogram(case.x if stage == "raw" else case.y)
+    return histogram(case.x, stage_lines(case, stage))
+
+
+def pooled_sentence(before: Histogram, after: Histogram) -> str:
+    sentences = [
+        f"All {before.total:,} values are counted.",
+        before.omission and f"Before: {before.omission}.",
+        after.omission and f"After: {after.omission}.",
+        "One NaN or infinity turns its whole group into NaN." if after.nan > before.nan else "",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+@dataclass(frozen=True)
+class Ridges:
+    """The distribution of each group in a window: bin edges and counts."""
+
+    window: Window
+    edges: list[Array]
+    counts: list[Array]
+    left_out: int
+
+    @property
+    def omission(self) -> str:
+        tails = f" Not drawn: {count(self.left_out, 'value')} far out in these groups' tails."
+        return (self.window.omission + (tails if self.left_out else "")).strip()
+
+
+@remembered
+def _raw_ridges(case: Case, window: Window) -> list[Histogram]:
+    return [histogram(case.rows(case.x)[group], most_bins=48) for group in window.groups]
+
+
+@remembered
+def ridges(case: Case, window: Window, stage: str) -> Ridges:
+    raw, lines = _raw_ridges(case, window), stage_lines(case, stage)
+    edges = []
+    for group, own in zip(window.groups, raw, strict=True):
+        # A constant group is a spike. Dividing its one bin by sqrt(eps) would invent a width.
+        constant = case.stats.var[group] == 0
+        edges.append(
+            lines(np.full_like(own.edges, case.stats.mean[group]) if constant else own.edges, group)
+        )
+    return Ridges(
+        window, edges, [own.counts for own in raw], sum(own.below + own.above for own in raw)
+    )
+
+
+@dataclass(frozen=True)
+class Collapse:
+    """Some groups' (mean, std) in the input and at a stage, and a sentence about all groups."""
+
+    groups: Array
+    before: tuple[Array, Array]
+    after: tuple[Array, Array]
+    sentence: str
+    omission: str
+
+
+@remembered
+def collapse(case: Case, window: Window, stage: str) -> Collapse:
+    mean, std = case.stats.mean, np.sqrt(case.stats.var)
+    lines = stage_lines(case, stage)
+    with np.errstate(all="ignore"):
+        new_mean = (mean - lines.shift) * lines.scale + lines.offset
+        new_std = std * abs(lines.scale)
+    sentence = "No group has finite statistics."
+    if (sound := np.isfinite(new_std)).any():
+        sentence = (
+            f"At this step the means {_reach(new_mean[sound])}, "
+            f"and the standard deviations {_reach(new_std[sound])}."
+        )
+    groups = _some_groups(window)
+    omission = f"The charts show {len(groups)} of {len(mean):,} groups." * (len(groups) < len(mean))
+    before, after = (mean[groups], std[groups]), (new_mean[groups], new_std[groups])
+    return Collapse(groups, before, after, sentence + beyond_range(case), omission)
+
+
+@dataclass(frozen=True)
+class EpsEffect:
+    """Some groups' input variance, and what scaling leaves of it: var / (var + eps)."""
+
+    groups: Array
+    var: Array
+    kept: Array
+    eps: float
+    running: bool
+    held: int
+    sentence: str
+
+
+@remembered
+def eps_effect(case: Case, window: Window) -> EpsEffect:
+    var = case.applied.var
+    with np.errstate(all="ignore"):
+        kept = np.where(var == 0, 0, 1 / (1 + case.eps / var))
+    held = int((kept < HELD_BELOW).sum())
+    lowest = int(np.argmin(np.nan_to_num(kept, nan=2)))
+    if np.isnan(kept[lowest]):
+        sentence = "No group has a variance to compare with ε."
+    elif case.running:
+        sentence = (
+            f"Here σ² is the running variance. ε matters beside it in {count(held, 'group')}."
+        )
+    elif held:
+        cause = "ε holds the variance" if case.eps else "Having no spread keeps the variance"
+        sentence = (
+            f"{cause} under {HELD_BELOW} in {held:,} of {count(len(var), 'group')}: "
+            f"{group_name(case.layout, lowest)} ends at {number(kept[lowest])}."
+        )
+    else:
+        shortfall = number(1 - kept[lowest], 2)
+        sentence = f"ε hardly matters here: no group ends more than {shortfall} under variance 1."
+    groups = np.union1d(_some_groups(window), [lowest])
+    return EpsEffect(
+        groups, var[groups], kept[groups], case.eps, bool(case.running), held, sentence
+    )
+
+
+def _some_groups(window: Window) -> Array:
+    return np.union1d(evenly_spaced(window.layout.groups, POINT_GROUPS), window.groups)
+
+
+def _reach(values: Array) -> str:
+    low, high = values.min(), values.max()
+    if low == high:
+        return f"are all {number(low)}"
+    if abs(low - 1) < 1e-3 and abs(high - 1) < 1e-3:
+        return "are all 1, to three decimals"
+    return f"run from {span(low, high)}"

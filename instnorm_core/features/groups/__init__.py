@@ -1,0 +1,1 @@
+"""The Groups page: which values share a mean and a variance."""

@@ -1,0 +1,1 @@
+"""The Layers page: which layers of a captured model deserve a closer look."""

@@ -1,0 +1,92 @@
+"""How large the errors are, ours beside torch's."""
+
+import numpy as np
+
+from instnorm_core.features.match.agreement import Agreement
+from instnorm_core.features.match.sweep import SWEEPS, Sweep
+from instnorm_core.measure.error_loops import UNIT_EDGES
+from instnorm_core.measure.maps import GroupMap
+from instnorm_core.plotting.maps import group_map
+from instnorm_core.plotting.style import (
+    MARGIN,
+    OURS,
+    TORCH,
+    Figure,
+    axis,
+    figure,
+    labelled_axis,
+    line,
+)
+
+_BIN_NAMES = [
+    "0",
+    "⅛",
+    "¼",
+    "½",
+    *(f"{e:.0f}" if e < 1e3 else f"2<sup>{np.log2(e):.0f}</sup>" for e in UNIT_EDGES[4:]),
+    "∞",
+]
+_SMALLEST_UNITS, _LARGEST_UNITS = 0.01, 1e18
+
+
+def error_histogram(report: Agreement) -> Figure:
+    sides = {"ours": (report.ours_vs_reference, OURS), "torch": (report.torch_vs_reference, TORCH)}
+    used = max(6, *(int(np.flatnonzero(gap.unit_counts)[-1]) + 1 for gap, _ in sides.values()))
+    bars = [
+        {
+            "type": "bar",
+            "name": name,
+            "y": gap.unit_counts[:used],
+            "marker": {"color": colour},
+            "hovertemplate": "%{y:,} values",
+        }
+        for name, (gap, colour) in sides.items()
+    ]
+    decades = np.log10(report.layout.size)
+    return figure(
+        "Error of each value against float64",
+        bars,
+        showlegend=True,
+        xaxis=labelled_axis(range(used), _BIN_NAMES[:used], "rounding units, up to"),
+        yaxis=axis(
+            "values",
+            type="log",
+            dtick=1 + int(decades / 5),
+            range=[-0.3, decades * 1.2 + 0.1],
+            exponentformat="SI",
+            minexponent=3,
+        ),
+    )
+
+
+def error_group_map(errors: GroupMap) -> Figure:
+    return group_map(
+        "Ours vs torch in each group, in rounding units", errors, from_zero=True, height=280
+    )
+
+
+def sweep_chart(sweep: Sweep) -> Figure:
+    """A log axis has no 0 and no ∞, so those are drawn at its ends."""
+    sides = {"ours": (sweep.ours, OURS), "torch": (sweep.torch, TORCH)}
+    traces = [
+        line(
+            sweep.settings,
+            units.clip(_SMALLEST_UNITS, _LARGEST_UNITS),
+            colour,
+            name=name,
+            mode="lines+markers",
+            hoverinfo="x+text+name",
+            hovertext=[f"{value:.3g} units" for value in units],
+        )
+        for name, (units, colour) in sides.items()
+    ]
+    return figure(
+        "Largest error against float64",
+        traces,
+        height=320,
+        showlegend=True,
+        legend={"orientation": "h", "x": 0, "y": 1},
+        margin=MARGIN | {"l": 64},
+        xaxis=axis(SWEEPS[sweep.over], type="log"),
+        yaxis=axis("rounding units", type="log"),
+    )

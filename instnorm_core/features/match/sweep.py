@@ -1,0 +1,87 @@
+"""Our error and torch's as one property of the input is pushed to its extremes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from instnorm_core.kernels.formats import Array, as_floats
+from instnorm_core.measure.errors import gaps
+from instnorm_core.measure.sampling import evenly_spaced
+from instnorm_core.norm.case import Case, remembered
+from instnorm_core.wording import count, number
+
+SWEEP_VALUES = 65_536
+SWEEPS = {"offset": "added to every value", "scale": "every value is multiplied by", "ε": "ε"}
+_STEPS = 21
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The largest error against float64, in rounding units, at each setting."""
+
+    over: str
+    settings: Array
+    ours: Array
+    torch: Array
+    sample: str
+
+    @property
+    def sentence(self) -> str:
+        worst = int(self.torch.argmax())
+        return (
+            f"torch is furthest off at {self.over} {number(self.settings[worst], 2)}, by "
+            f"{number(self.torch[worst], 2)} rounding units. "
+            f"Our error never exceeds {number(self.ours.max(), 2)}."
+        )
+
+
+@remembered
+def sweep(case: Case, over: str) -> Sweep:
+    layout, dtype = case.layout, case.x.dtype
+    width = min(layout.group_size, max(4096, SWEEP_VALUES // layout.groups))
+    height = min(layout.groups, SWEEP_VALUES // width)
+    groups = evenly_spaced(layout.groups, height)
+    sample = as_floats(case.rows(case.x)[:, :width][torch.from_numpy(groups)])
+    channels = groups % layout.channels
+    options: dict[str, Any] = {"batched": False}
+    if case.affine:
+        options |= {"weight": case.weight[channels], "bias": case.bias[channels]}
+    if case.running:
+        options["running"] = [part[channels] for part in case.running]
+
+    # As far as the dtype goes, short of making the input itself infinite.
+    limits = torch.finfo(dtype)
+    largest = max(1.0, abs(sample[np.isfinite(sample)]).max(initial=0))
+    headroom = max(1, min(30, math.floor(math.log10(limits.max / largest))))
+    low, high = {
+        "offset": (-1, min(headroom, math.ceil(-math.log10(limits.eps)) + 1)),
+        "scale": (-headroom, headroom),
+        "ε": (-12, 0),
+    }[over]
+    settings = np.logspace(low, high, _STEPS)
+
+    def errors(setting: float) -> tuple[float, float]:
+        values = torch.from_numpy(sample)
+        values = (
+            values + setting
+            if over == "offset"
+            else values * setting
+            if over == "scale"
+            else values
+        )
+        x = values.to(dtype).to(case.x.device)
+        trial = Case.of(x, **options, eps=setting if over == "ε" else case.eps)
+        _, ours, theirs = gaps(trial, trial.torch_y)
+        return ours.units, theirs.units
+
+    ours, theirs = np.array([errors(float(setting)) for setting in settings]).T
+    label = f"On all {layout.size:,} values."
+    if sample.size < layout.size:
+        label = (
+            f"On a sample of {sample.size:,} of the {layout.size:,} values: "
+            f"the first {width:,} of each of {count(len(groups), 'group')}."
+        )
+    return Sweep(over, settings, ours, theirs, label)

@@ -1,0 +1,1 @@
+"""The Photos page: what instance norm removes from a photo."""

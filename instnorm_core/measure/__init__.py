@@ -1,0 +1,1 @@
+"""What several features measure with: the pick and its window, histograms, errors, samples."""

@@ -1,0 +1,216 @@
+"""A capture, and its file. docs/captures.md describes the format.
+
+Users keep these files, so every release reads every version up to its own.
+"""
+
+import io
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from instnorm_core.data.files.entry import MAX_BYTES
+from instnorm_core.errors import InstNormError
+from instnorm_core.kernels.formats import as_floats, stored
+from instnorm_core.norm.inputs import float_tensor
+from instnorm_core.norm.layer import Layer
+from instnorm_core.norm.layout import layout_of, require_within_limit
+from instnorm_core.norm.normalization import Stats
+from instnorm_core.wording import count
+
+VERSION = 1
+_VERSION_KEY, _LAYERS_KEY = "instnorm.version", "instnorm.layers"
+_FIELDS = {
+    "name": (str,),
+    "batched": (bool,),
+    "eps": (float, int),
+    "training": (bool,),
+    "tensors": (dict,),
+}
+_PARAMETERS = ("weight", "bias", "running_mean", "running_var")
+_MAX_HEADER_BYTES = 10**8  # safetensors' own limit.
+_HEADER_BYTES_A_TENSOR = 256  # More than a key, a dtype, a shape and two offsets take.
+_HOW_TO_MAKE = "Make one with capture(model, example_input).save(path)."
+_HOW_TO_SHRINK = "Capture fewer layers with layers=, or use a smaller example input."
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One call of one layer: what went in, and the settings that it ran with."""
+
+    name: str
+    input: Tensor
+    layer: Layer
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """Under the names that they have in a file."""
+        arrays = self.layer.weight, self.layer.bias, *(self.layer.running or (None, None))
+        named = zip(_PARAMETERS, arrays, strict=True)
+        parameters = {key: torch.tensor(array) for key, array in named if array is not None}
+        return {"input": self.input.contiguous(), **parameters}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Capture:
+    """The InstanceNorm calls of one forward pass, in the order in which they ran."""
+
+    calls: tuple[Call, ...]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a safetensors file. What `load_capture` would refuse isn't written."""
+        with _as_message("This capture wasn't saved."):
+            _check(self)
+            entries, tensors = [], dict[str, Tensor]()
+            for i, call in enumerate(self.calls):
+                layer, own = call.layer, call.tensors
+                entries.append(
+                    {
+                        "name": call.name,
+                        "batched": bool(layer.batched),
+                        "eps": float(layer.eps),
+                        "training": bool(layer.training),
+                        "tensors": {key: _checksum(tensor) for key, tensor in own.items()},
+                    }
+                )
+                tensors |= {f"{i}.{key}": tensor for key, tensor in own.items()}
+            metadata = {_VERSION_KEY: str(VERSION), _LAYERS_KEY: json.dumps(entries)}
+            size = len(json.dumps(metadata))
+            size += sum(tensor.nbytes + _HEADER_BYTES_A_TENSOR for tensor in tensors.values())
+            largest = max(self.calls, key=lambda call: call.input.nbytes)
+            _require_fit(size, f"Its largest layer is {largest.name}. {_HOW_TO_SHRINK}")
+            safetensors.torch.save_file(tensors, path, metadata)
+
+    def __repr__(self) -> str:
+        megabytes = sum(call.input.nbytes for call in self.calls) / 2**20
+        lines = (
+            f"  {call.name}: {layout_of(call.input.shape, call.layer.batched)}"
+            for call in self.calls
+        )
+        return "\n".join([f"{count(len(self.calls), 'layer')}, {megabytes:,.1f} MiB", *lines])
+
+
+def load_capture(file: str | PathLike[str] | BinaryIO) -> Capture:
+    """Read a capture from a path or an open file. Its header is checked before its tensors."""
+    if isinstance(file, str | PathLike):
+        with _as_message(f"{file} can't be opened."):
+            opened = Path(file).open("rb")  # noqa: SIM115
+        with opened:
+            return load_capture(opened)
+    with _as_message(f"{getattr(file, 'name', 'This file')} can't be opened."):
+        size = file.seek(0, io.SEEK_END)
+        _require_fit(size, _HOW_TO_SHRINK)
+        try:
+            entries = _entries(_header(file, size))
+            file.seek(0)
+            tensors = safetensors.torch.load(file.read())
+            capture = Capture(tuple(_call(i, entry, tensors) for i, entry in enumerate(entries)))
+        except InstNormError:
+            raise
+        except (SafetensorError, ValueError, TypeError, LookupError, RecursionError) as error:
+            raise InstNormError(
+                f"It is damaged or cut short ({str(error)[:200]}). Save or copy it again."
+            ) from None
+        _check(capture)
+        return capture
+
+
+def _header(file: BinaryIO, size: int) -> dict[str, Any]:
+    """safetensors gives the metadata of a path only, and an upload has none."""
+    file.seek(0)
+    length = int.from_bytes(file.read(8), "little")
+    if length > _MAX_HEADER_BYTES or not (text := file.read(length)).startswith(b"{"):
+        got = "isn't one" if size else "is empty"
+        raise InstNormError(f"A capture is a safetensors file, but this {got}. {_HOW_TO_MAKE}")
+    return dict(json.loads(text))
+
+
+def _entries(header: dict[str, Any]) -> list[dict[str, Any]]:
+    """The list of layers, if the version is known and the file has the tensors that it names."""
+    metadata = dict(header.pop("__metadata__", None) or {})
+    if _VERSION_KEY not in metadata:
+        raise InstNormError(
+            f"It is a safetensors file, but not a capture: a model's weights, say, don't hold "
+            f"its layers' inputs. {_HOW_TO_MAKE} A single tensor goes in the sidebar."
+        )
+    version = int(str(metadata[_VERSION_KEY]))
+    if version > VERSION:
+        raise InstNormError(
+            f"This release reads captures up to format version {VERSION}, but this one has "
+            f"version {version}. Upgrade instnorm."
+        )
+    if version < 1:
+        raise ValueError(f"there is no format version {version}")
+    entries = list(json.loads(metadata[_LAYERS_KEY]))
+    for i, entry in enumerate(entries):
+        for field, kinds in _FIELDS.items():
+            if not isinstance(entry, dict) or type(entry.get(field)) not in kinds:
+                raise ValueError(f"layer {i} has no valid {field}")
+        entry["name"].encode()  # JSON can spell half a character, which no page can show.
+        if not {"input"} <= entry["tensors"].keys() <= {"input", *_PARAMETERS}:
+            raise ValueError(f"layer {i} lists the wrong tensors")
+    listed = {f"{i}.{key}" for i, entry in enumerate(entries) for key in entry["tensors"]}
+    if odd := listed ^ header.keys():
+        raise ValueError(f"its tensors and its list of layers disagree about {min(odd)!a}")
+    for key, tensor in header.items():
+        if tensor["dtype"] not in ("F16", "BF16", "F32", "F64"):
+            raise ValueError(f"{key} doesn't hold floats")
+        require_within_limit(tuple(map(int, map(str, tensor["shape"]))))
+    return entries
+
+
+def _call(index: int, entry: dict[str, Any], tensors: dict[str, Tensor]) -> Call:
+    own = {key: tensors[f"{index}.{key}"] for key in entry["tensors"]}
+    for key, checksum in entry["tensors"].items():
+        if _checksum(own[key]) != checksum:
+            raise ValueError(f"the {key} of {entry['name']} fails its checksum")
+    weight, bias, mean, var = (as_floats(own[key]) if key in own else None for key in _PARAMETERS)
+    running = None if mean is None and var is None else Stats(mean, var)
+    layer = Layer(entry["batched"], entry["eps"], weight, bias, running, entry["training"])
+    return Call(entry["name"], own["input"], layer)
+
+
+def _check(capture: Capture) -> None:
+    """What a capture must satisfy, on its way into a file and on its way out."""
+    if not capture.calls:
+        raise InstNormError(f"A capture needs a layer, but this has none. {_HOW_TO_MAKE}")
+    [(name, times)] = Counter(call.name for call in capture.calls).most_common(1)
+    if times > 1:
+        raise InstNormError(f"Layers need names of their own, but {times} are called {name}.")
+    for call in capture.calls:
+        with _as_message(f"Layer {call.name}:"):
+            layer, layout = call.layer, layout_of(call.input.shape, call.layer.batched)
+            require_within_limit(layout.shape)
+            if not float_tensor(call.input).numel():
+                raise InstNormError(f"An input needs values, but {layout} is empty.")
+            layer.checked(layout)
+
+
+def _require_fit(size: int, fix: str) -> None:
+    if size > MAX_BYTES:
+        raise InstNormError(
+            f"A capture can take up to 2 GiB, but this one takes {size:,} bytes. {fix}"
+        )
+
+
+def _checksum(tensor: Tensor) -> int:
+    return zlib.crc32(stored(tensor).data)
+
+
+@contextmanager
+def _as_message(subject: str) -> Iterator[None]:
+    """Start the message of whatever goes wrong with `subject`."""
+    try:
+        yield
+    except (InstNormError, OSError, SafetensorError, OverflowError) as error:
+        raise InstNormError(f"{subject} {error}") from None

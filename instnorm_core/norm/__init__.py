@@ -1,0 +1,1 @@
+"""The operator itself: layouts, a layer's settings, the forward and backward passes."""

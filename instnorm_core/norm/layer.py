@@ -1,0 +1,60 @@
+"""The settings of one InstanceNorm layer."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
+
+import numpy as np
+
+from instnorm_core.kernels.formats import as_floats
+from instnorm_core.norm.inputs import PerChannel, checked_eps, checked_running, per_channel
+from instnorm_core.norm.layout import Layout, require_spread
+from instnorm_core.norm.normalization import Stats
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `instance_norm`, which the other public functions take too."""
+
+    batched: bool
+    eps: float
+    weight: PerChannel
+    bias: PerChannel
+    running: Stats | None
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`running` holds a tracking layer's buffers, as they were before the call."""
+
+    batched: bool = True
+    eps: float = 1e-5
+    weight: Any = None
+    bias: Any = None
+    running: Stats | None = None
+    training: bool = False
+
+    @property
+    def applied_running(self) -> Stats | None:
+        """Only in eval mode do the running statistics take the place of the input's."""
+        return None if self.training else self.running
+
+    def checked(self, layout: Layout) -> "Layer":
+        """The same settings, with float64 arrays, provided that they suit input of this layout."""
+        running = None
+        if self.running is not None:
+            running = Stats(*map(as_floats, checked_running(self.running, layout.channels)))
+        if self.applied_running is None:
+            require_spread(layout)
+        weight, bias = (
+            None if values is None else as_floats(values)
+            for values in (
+                per_channel("weight", self.weight, layout.channels),
+                per_channel("bias", self.bias, layout.channels),
+            )
+        )
+        return replace(self, eps=checked_eps(self.eps), weight=weight, bias=bias, running=running)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Layer)
+            and all(map(np.array_equal, vars(self).values(), vars(other).values()))
+        )

@@ -1,0 +1,57 @@
+"""The running statistics that a tracking layer keeps in training, for use in eval mode.
+
+For channel c, with M values in each of the batch's N instances:
+
+    running_mean = (1 - momentum) * running_mean + momentum * average over N of mean
+    running_var  = (1 - momentum) * running_var  + momentum * average over N of var * M / (M - 1)
+"""
+
+from typing import Any
+
+import torch
+
+from instnorm_core.errors import InstNormError
+from instnorm_core.norm.inputs import Values, checked_running, float_tensor, like
+from instnorm_core.norm.layout import layout_of
+from instnorm_core.norm.normalization import Stats, group_stats
+
+
+def update_running_stats(
+    running: Stats | None, x: Values, *, momentum: float | None = 0.1, batched: bool = True
+) -> Stats:
+    """The running mean and variance after one more training batch. Nothing is changed in place.
+
+    `running=None` is a fresh module's 0 and 1. `momentum=None` counts as 0, as in torch's
+    InstanceNorm modules, whereas its BatchNorm would average. The result has a number per
+    channel, of `x`'s kind and on its device, in the precision of `group_stats`.
+    """
+    tensor = float_tensor(x).detach()
+    layout = layout_of(tensor.shape, batched)
+    share = _checked_momentum(momentum)
+    if not layout.samples:
+        raise InstNormError(
+            f"Running statistics need a batch of at least 1 sample, but got {layout}. "
+            "Skip empty batches: they turn torch's buffers into NaN."
+        )
+    if running is None:
+        running = Stats(torch.zeros(layout.channels), torch.ones(layout.channels))
+    old = checked_running(running, layout.channels)
+    mean, var = (
+        part.reshape(layout.samples, layout.channels).mean(dim=0)
+        for part in group_stats(tensor, batched=batched)
+    )
+    new = mean, var * (layout.group_size / (layout.group_size - 1))
+    blended = ((1 - share) * a.detach().to(b) + share * b for a, b in zip(old, new, strict=True))
+    return Stats(*(like(part, x) for part in blended))
+
+
+def _checked_momentum(momentum: Any) -> float:
+    try:
+        if momentum is None or 0 <= momentum <= 1:
+            return float(momentum or 0)
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise InstNormError(
+        f"momentum must be a number from 0 to 1, or None, but got {momentum!r}. "
+        "It is the new batch's share, and torch's default is 0.1."
+    )

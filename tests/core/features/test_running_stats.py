@@ -1,0 +1,101 @@
+import json
+
+import numpy as np
+import plotly.graph_objects as go
+import pytest
+import torch
+
+from instnorm_core import InstNormError, Stats
+from instnorm_core.features.running_stats.figures import (
+    dots_omission,
+    output_figures,
+    running_figures,
+)
+from instnorm_core.features.running_stats.training import BATCH_VALUES, MODES, Schedule, train
+from instnorm_core.norm.case import Case
+from instnorm_core.norm.layout import layout_of
+from instnorm_core.plotting.style import to_json
+from tests.support import LAYOUTS, floats, normal
+
+
+@pytest.mark.parametrize(("shape", "batched"), LAYOUTS)
+def test_the_stream_starts_with_the_tensor_and_the_given_buffers(shape, batched, device):
+    layout, x = layout_of(shape, batched), normal(*shape).to(device)
+    options = {"affine": True, "track_running_stats": True, "device": device}
+    module = getattr(torch.nn, layout.torch_class)(layout.channels, **options).requires_grad_(False)
+    ramp = torch.arange(layout.channels) + 2.0
+    for values in (module.weight, module.bias, module.running_mean, module.running_var):
+        values.copy_(ramp)
+    case = Case.of(x, batched=batched, weight=ramp, bias=ramp)
+    training = train(case, range(layout.samples), 1, Schedule(batches=1), Stats(ramp, ramp))
+    for mode in MODES:
+        y = module.train(mode == "train")(x).reshape(layout.samples, layout.channels, -1)
+        np.testing.assert_allclose(training.outputs[mode].y, floats(y[:, 1]), atol=1e-5)
+    assert training.ours.var == pytest.approx([3, module.running_var[1].item()])
+
+
+@pytest.mark.parametrize("eps", [0, 1e-5])
+def test_under_drift_we_follow_torch_and_lag_behind_the_data(eps, device):
+    case = Case.of(normal(4, 2, 8, 8).to(device), eps=eps)
+    training = train(case, range(4), 0, Schedule(drift=0.05))
+    np.testing.assert_allclose(training.ours, training.torch, atol=1e-4)
+    assert 1 < training.ours.mean[-1] < training.instances.mean[-5:].mean()
+    assert max(training.torch_gap, training.batch_norm_gap) < 1e-4 < 0.1 < training.mode_gap
+    assert "a mean of 0 and a σ of 1" in training.outputs["train"].summary
+
+
+def test_the_biased_line_is_the_same_average_of_the_biased_variances():
+    training = train(Case.of(normal(3, 1, 4)), range(3), 0, Schedule(batches=7, momentum=0.3))
+    expected = [1.0]
+    for variances in training.instances.var:
+        expected.append(0.7 * expected[-1] + 0.3 * variances.mean())
+    assert training.biased_var == pytest.approx(expected)
+    assert "σ² × 4/3, which is 33% above" in training.unbiased_sentence
+
+
+def test_no_momentum_never_updates():
+    training = train(Case.of(normal(2, 3, 4) + 5), range(2), 2, Schedule(momentum=None))
+    for mean, var in (training.ours, training.torch):
+        assert (set(mean), set(var)) == ({0}, {1})
+    assert "never updates" in training.sentence
+
+
+def test_a_large_channel_is_thinned_and_says_so():
+    x = normal(100, 1, 2000) + 100 * torch.arange(100.0)[:, None, None]
+    training = train(Case.of(x), range(96, 100), 0, Schedule(batches=1))
+    assert training.instances.mean.size * training.group_size <= BATCH_VALUES
+    assert training.x.mean(axis=1) == pytest.approx([9600, 9700, 9800, 9900], abs=1)
+    assert "1,024 evenly spaced values of each group's 2,000" in training.omission
+    assert "64 of the 100 samples" in training.omission
+    assert "4 of 100 samples" in training.drawn_omission
+    assert "13 of a batch's 64" in dots_omission(train(Case.of(x), range(4), 0, Schedule(60)))
+
+
+def test_single_value_groups_can_t_train():
+    case = Case.of(normal(2, 1, 1), running=Stats([0], [1]))
+    with pytest.raises(InstNormError, match="only eval mode"):
+        train(case, range(2), 0, Schedule())
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        torch.zeros_like,
+        lambda x: x,
+        lambda x: x * np.nan,
+        lambda x: x.where(x < 1, np.inf),
+        lambda x: x.double() * 4e307,
+        lambda x: x.double() + 1e12,
+        lambda x: (x * 2e4).half(),
+    ],
+)
+@pytest.mark.parametrize("shape", [(1, 1, 2), (3, 2, 9, 9)])
+def test_any_data_gives_sentences_and_valid_figures(shape, spoil):
+    training = train(
+        Case.of(spoil(normal(*shape)), eps=0), range(shape[0]), 0, Schedule(9, 0.1, 0.1)
+    )
+    assert training.sentence
+    assert "NaN" not in training.eval_sentence
+    for figure in (*running_figures(training), *output_figures(training, "eval")):
+        assert go.Figure(figure).data
+        json.loads(to_json(figure), parse_constant=pytest.fail)

@@ -1,0 +1,71 @@
+"""Figures are plain dictionaries, so plotly's own validation runs here instead."""
+
+import json
+
+import numpy as np
+import plotly.graph_objects as go
+import pytest
+import torch
+
+from instnorm_core.features.distributions import stages as distributions
+from instnorm_core.features.distributions.figures import (
+    collapse_chart,
+    eps_chart,
+    pooled_histogram,
+    ridgelines,
+)
+from instnorm_core.features.groups.statistics import overview
+from instnorm_core.features.match.agreement import agreement, error_map
+from instnorm_core.features.match.figures import error_histogram, sweep_chart
+from instnorm_core.features.match.sweep import sweep
+from instnorm_core.measure.thumbnails import thumbnails
+from instnorm_core.measure.window import Pick, Window
+from instnorm_core.norm.case import Case
+from instnorm_core.plotting.maps import group_map
+from instnorm_core.plotting.sheet import GRID_VALUES, sheet_figures
+from instnorm_core.plotting.style import OURS, compact, to_json
+from tests.support import normal
+
+DATA = {
+    "ordinary": lambda x: x,
+    "zeros": torch.zeros_like,
+    "all NaN": lambda x: x * np.nan,
+    "some infinite": lambda x: x.where(x < 2, np.inf),
+    "offset": lambda x: x.double() + 1e12,
+    "huge": lambda x: x.double() * 4e307,
+    "tiny": lambda x: x.double() * 1e-320,
+    "huge float32": lambda x: x * 8e37,
+}
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 2), (2, 3, 4, 4), (9, 70, 3, 5, 6)])
+@pytest.mark.parametrize("data", DATA)
+def test_every_figure_is_valid_plotly_and_strict_json(shape, data):
+    case = Case.of(DATA[data](normal(*shape)))
+    window = Window.around(case.layout, Pick())
+    figures = [
+        *sheet_figures(thumbnails(case, window, GRID_VALUES), Pick()),
+        group_map("Mean", overview(case).mean),
+        group_map("Std", overview(case).std),
+        group_map("Error", error_map(case), from_zero=True),
+        *(
+            ridgelines("R", distributions.ridges(case, window, stage), "x")
+            for stage in ("raw", "affine")
+        ),
+        *(
+            pooled_histogram("P", distributions.pooled(case, stage), "x", OURS)
+            for stage in distributions.STAGES
+        ),
+        collapse_chart(distributions.collapse(case, window, "scaled"), case.layout),
+        eps_chart(distributions.eps_effect(case, window), case.layout),
+        error_histogram(agreement(case)),
+        sweep_chart(sweep(case, "scale")),
+    ]
+    for figure in figures:
+        assert go.Figure(figure).data
+        json.loads(to_json(figure), parse_constant=pytest.fail)
+
+
+def test_float32_is_sent_only_where_it_hides_nothing():
+    assert compact(np.array([0.1, 7])).dtype == np.float32
+    assert compact(np.array([1e9, 1e9 + 1])).dtype == np.float64
