@@ -13,7 +13,7 @@ from instnorm_core.kernels.formats import Array, as_floats
 from instnorm_core.measure.lines import Lines
 from instnorm_core.wording import count
 
-_SAMPLE_VALUES = 4096
+_SAMPLE_VALUES = 4096  # Enough to place the bins, and quick to sort.
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,23 @@ class Histogram:
     @property
     def omission(self) -> str:
         """What the bins leave out, or nothing."""
-        kinds = {"below the bins": self.below, "above the bins": self.above}
-        parts = [f"{count(n, 'value')} {where}" for where, n in kinds.items() if n]
-        parts += [
-            f"{n:,} {kind}" for kind, n in (("NaN", self.nan), ("infinite", self.infinite)) if n
-        ]
-        return ", ".join(parts)
+        parts = {
+            f"{count(self.below, 'value')} below the bins": self.below,
+            f"{count(self.above, 'value')} above the bins": self.above,
+            f"{self.nan:,} NaN": self.nan,
+            f"{self.infinite:,} infinite": self.infinite,
+        }
+        return ", ".join(filter(parts.get, parts))
 
 
 def histogram(x: Tensor, lines: Lines | None = None, *, most_bins: int = 96) -> Histogram:
-    """The distribution of a contiguous tensor's values, after each group's line if given."""
+    """The distribution of a contiguous tensor's values.
+
+    Args:
+        x: The values.
+        lines: A line for each group, to apply before counting.
+        most_bins: About how many bins to use at most. Small tensors get fewer.
+    """
     size = x.numel()
     places = _sample_places(size)
     sample = as_floats(x.reshape(-1)[torch.from_numpy(places)])

@@ -25,9 +25,9 @@ class Lines(NamedTuple):
         cls, stats: Stats, eps: float, weight: Array | float = 1.0, bias: Array | float = 0.0
     ) -> "Lines":
         """The lines that take x to y under these statistics."""
-        spread = stats.var + eps
-        scale = np.where(spread == 0, 0, weight / np.sqrt(spread))
-        scale[np.isinf(spread)] = np.nan  # An overflow would pass for outputs of 0.
+        padded = stats.var + eps
+        scale = np.where(padded == 0, 0, weight / np.sqrt(padded))
+        scale[np.isinf(padded)] = np.nan  # An overflow would pass for outputs of 0.
         return cls(stats.mean, scale, np.broadcast_to(bias, scale.shape))
 
     def __call__(self, x: Array, group: Array | int) -> Array:

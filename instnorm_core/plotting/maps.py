@@ -7,6 +7,7 @@ from instnorm_core.plotting.style import (
     Figure,
     Part,
     axis,
+    cell_labels,
     colourbar_margin,
     colours,
     compact,
@@ -16,10 +17,11 @@ from instnorm_core.plotting.style import (
 )
 from instnorm_core.wording import digits_for, number
 
-_LABELLED_CELLS = 96
+_LABELLED_CELLS = 96  # More numbers than this are too small to read.
 
 
 def group_map(title: str, values: GroupMap, *, from_zero: bool = False, height: int = 0) -> Figure:
+    """A heatmap of `values`. `from_zero` suits errors; a `height` of 0 follows the samples."""
     layout, cells, (tall, wide) = values.layout, values.cells, values.block
     low, high = finite_range(cells)
     low = 0 if from_zero else low
@@ -39,8 +41,7 @@ def group_map(title: str, values: GroupMap, *, from_zero: bool = False, height: 
         digits = digits_for(max(-low, high), high - low)
         text = [[number(value, digits) for value in row] for row in cells]
         trace |= {"text": text, "texttemplate": "%{text}", "xgap": 2, "ygap": 2}
-        longest = max(len(label) for row in text for label in row)
-        meta["labels"] = {"columns": cells.shape[1], "rows": cells.shape[0], "characters": longest}
+        meta["labels"] = cell_labels(cells.shape[1], len(cells), np.ravel(text))
     return figure(
         title,
         [trace | colours(low, high) | {"reversescale": from_zero}],

@@ -3,6 +3,8 @@
 The thumbnail of sample n and channel c fills the unit square at x = c, y = n, less a gutter.
 """
 
+from itertools import product
+
 import numpy as np
 
 from instnorm_core.kernels.formats import Array
@@ -14,6 +16,7 @@ from instnorm_core.plotting.style import (
     NEUTRAL,
     Figure,
     Part,
+    cell_labels,
     colourbar_margin,
     colours,
     compact,
@@ -72,15 +75,8 @@ def _grid(title: str, thumbnails: Thumbnails, values: Array, pick: Pick | None) 
     labels = _labels(values, low, high, 4 if pick else 2)
     x, y = (channels.start, channels.stop), (samples.start, samples.stop)
     shapes = [
-        box(
-            c + GUTTER,
-            c + 1 - GUTTER,
-            n + GUTTER,
-            n + 1 - GUTTER,
-            group_colour(n * layout.channels + c),
-        )
-        for n in samples
-        for c in channels
+        box(c + GUTTER, c + 1 - GUTTER, n + GUTTER, n + 1 - GUTTER, group_colour(group))
+        for group, (n, c) in zip(window.groups, product(samples, channels), strict=True)
     ]
     row_names = [f"n={n}" if layout.batched else "" for n in samples]
     rows = labelled_axis([n + 0.5 for n in samples], row_names, range=y[::-1])
@@ -91,28 +87,19 @@ def _grid(title: str, thumbnails: Thumbnails, values: Array, pick: Pick | None) 
         # Centred on its own mean, one group is the same picture before and after.
         with np.errstate(all="ignore"):
             scale = colours(low, high, float(values.mean()) if pick else 0.0)
-        traces, margin = (
-            [sheet_heatmap(thumbnails, values, labels) | scale],
-            colourbar_margin(low, high),
-        )
+        traces = [sheet_heatmap(thumbnails, values, labels) | scale]
+        margin = colourbar_margin(low, high)
     columns = labelled_axis([c + 0.5 for c in channels], [f"c={c}" for c in channels], range=x)
-    if (
-        layout.dims == 2
-        and labels is None
-        and 0.4 < (shape := layout.spatial[0] / layout.spatial[1]) < 2.5
-    ):
+    shape = layout.spatial[0] / layout.spatial[-1]
+    if layout.dims == 2 and labels is None and 0.4 < shape < 2.5:
         rows |= {"scaleanchor": "x", "scaleratio": shape, "constrain": "domain"}  # Square pixels.
         columns |= {"constrain": "domain"}
     if pick:
         shapes.append(_mark(thumbnails, pick))
     meta: Part = {"regions": [region(x, y, samples, channels)], "values": True, "quiet": bool(pick)}
     if labels is not None:
-        cells = len(channels) * values.shape[4], len(samples) * values.shape[2] * values.shape[3]
-        meta["labels"] = {
-            "columns": cells[0],
-            "rows": cells[1],
-            "characters": max(map(len, labels.flat)),
-        }
+        across = len(channels) * values.shape[4]
+        meta["labels"] = cell_labels(across, values.size // across, labels.flat)
     row_height = 96 if layout.dims < 3 else 64 * max(values.shape[2], 2)
     return figure(
         title,
@@ -186,19 +173,11 @@ def _curves(
         n, c = divmod(group, window.layout.channels)
         curve = np.where(np.isfinite(values[at]), values[at], np.nan).ravel()
         trace = line(compact(c + across), compact(n + down(curve)), group_colour(group), 1.5)
-        trace |= {
-            "customdata": compact(curve),
-            "hoverinfo": "all",
-            "hovertemplate": "%{customdata:.7~g}<extra></extra>",
-        }
+        trace |= {"customdata": compact(curve), "hoverinfo": "all"}
+        trace["hovertemplate"] = "%{customdata:.7~g}<extra></extra>"
         if labels is not None:
-            text = labels[at].ravel().tolist()
-            trace |= {
-                "mode": "lines+markers+text",
-                "text": text,
-                "texttemplate": "%{text}",
-                "textposition": "top center",
-            }
+            trace |= {"text": labels[at].ravel().tolist(), "texttemplate": "%{text}"}
+            trace |= {"mode": "lines+markers+text", "textposition": "top center"}
         traces.append(trace)
     return traces
 
@@ -214,11 +193,6 @@ def _mark(thumbnails: Thumbnails, pick: Pick) -> Part:
 
 
 def box(x0: float, x1: float, y0: float, y1: float, colour: str) -> Part:
-    return {
-        "type": "rect",
-        "x0": x0,
-        "x1": x1,
-        "y0": y0,
-        "y1": y1,
-        "line": {"color": colour, "width": 3},
-    }
+    """A frame from (x0, y0) to (x1, y1)."""
+    corners = {"x0": x0, "x1": x1, "y0": y0, "y1": y1}
+    return {"type": "rect", **corners, "line": {"color": colour, "width": 3}}

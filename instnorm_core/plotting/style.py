@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,23 +21,23 @@ GRID = "rgba(138,148,163,0.22)"
 _DIVERGING = ("#2166AC", "#7FB6D9", "#F4F2EE", "#F2A375", "#B2382B")
 _SEQUENTIAL = ("#27305F", "#2E6CA4", "#4BA9B8", "#A8DBC0", "#F6F7E4")
 MARGIN = {"l": 52, "r": 12, "t": 32, "b": 42}
+_EXPONENTS = {"exponentformat": "e", "minexponent": 4}
+_TINY_RANGE = 1e-3  # Below this share of the values' size, a range needs more than float32.
 
 
 def group_colour(group: int) -> str:
+    """The colour that a group has in every chart."""
     return PALETTE[group % len(PALETTE)]
 
 
 def figure(title: str, traces: list[Part], *, height: int = 280, **layout: Any) -> Figure:
-    """Margins are fixed, because plotly draws a figure twice to fit them."""
+    """A figure of `traces`, `height` pixels tall. `layout` overrides the shared defaults.
+
+    Margins are fixed, because plotly draws a figure twice to fit them.
+    """
+    place = {"x": 0, "y": 1, "pad": {"t": 6, "l": 2}, "yanchor": "top"}
     frame = {
-        "title": {
-            "text": title,
-            "font": {"size": 14, "weight": 600},
-            "x": 0,
-            "y": 1,
-            "pad": {"t": 6, "l": 2},
-            "yanchor": "top",
-        },
+        "title": {"text": title, "font": {"size": 14, "weight": 600}, **place},
         "height": height,
         "margin": MARGIN,
         "showlegend": False,
@@ -50,26 +50,17 @@ def figure(title: str, traces: list[Part], *, height: int = 280, **layout: Any) 
 
 
 def axis(title: str = "", **options: Any) -> Part:
-    look = {
-        "gridcolor": GRID,
-        "zerolinecolor": GRID,
-        "zerolinewidth": 2,
-        "exponentformat": "e",
-        "minexponent": 4,
-    }
+    """An axis in the shared style, with any of plotly's `options`."""
+    look = {"gridcolor": GRID, "zerolinecolor": GRID, "zerolinewidth": 2, **_EXPONENTS}
     return look | ({"title": {"text": title, "font": {"size": 12}}} if title else {}) | options
 
 
 def labelled_axis(
     places: Sequence[float] | Array, labels: Sequence[str], title: str = "", **options: Any
 ) -> Part:
-    ticks = {
-        "tickvals": list(places),
-        "ticktext": list(labels),
-        "showgrid": False,
-        "zeroline": False,
-    }
-    return axis(title, **ticks | options)
+    """An axis with `labels` at `places`, and no grid."""
+    ticks = {"tickvals": list(places), "ticktext": list(labels)}
+    return axis(title, **ticks | {"showgrid": False, "zeroline": False} | options)
 
 
 def spanning(low: float, high: float) -> Part:
@@ -78,37 +69,31 @@ def spanning(low: float, high: float) -> Part:
 
 
 def line(x: Any, y: Any, colour: str, width: float = 2, **options: Any) -> Part:
+    """A line through (x, y), which has no tooltip unless `options` give it one."""
     look = {"type": "scatter", "mode": "lines", "line": {"color": colour, "width": width}}
     return look | {"x": x, "y": y, "hoverinfo": "skip"} | options
 
 
 def finite_range(values: Array) -> tuple[float, float]:
+    """The smallest and the largest finite value, or zeros if there is none."""
     finite = values[np.isfinite(values)]
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
 
 
 def colours(low: float, high: float, centre: float = 0.0) -> Part:
-    """A heatmap's colour scale: two hues where the values lie on both sides of `centre`."""
+    """A colour scale from `low` to `high`: two hues if they are on both sides of `centre`."""
     scale = _SEQUENTIAL
     if low < centre < high:
         reach = max(centre - low, high - centre)
         scale, low, high = _DIVERGING, centre - reach, centre + reach
     elif low == high:
         high = low + max(1, abs(low))
+    bar = {"thickness": 8, "outlinewidth": 0, "xpad": 4, "ypad": 0, "nticks": 6}
     return {
         "colorscale": [[i / (len(scale) - 1), colour] for i, colour in enumerate(scale)],
         "zmin": low,
         "zmax": high,
-        "colorbar": {
-            "thickness": 8,
-            "outlinewidth": 0,
-            "xpad": 4,
-            "ypad": 0,
-            "nticks": 6,
-            "exponentformat": "e",
-            "minexponent": 4,
-            "tickfont": {"size": 11},
-        },
+        "colorbar": {**bar, **_EXPONENTS, "tickfont": {"size": 11}},
     }
 
 
@@ -118,15 +103,16 @@ def colourbar_margin(low: float, high: float) -> Part:
 
 
 def origin(low: float, high: float) -> float:
-    """A round number to measure from where the spread is tiny beside the values, or else 0."""
+    """A round number to measure from if `high - low` is tiny beside the values, or else 0."""
     size = max(abs(low), abs(high))
-    spread = max(high - low, size * 1e-14)
-    if not 0 < spread < size * 1e-3:
+    width = max(high - low, size * 1e-14)  # float64 resolves little more than this.
+    if not 0 < width < size * _TINY_RANGE:
         return 0.0
-    return round(low / 2 + high / 2, -math.floor(math.log10(spread)) - 1)
+    return round(low / 2 + high / 2, -math.floor(math.log10(width)) - 1)
 
 
 def measured_from(name: str, start: float) -> str:
+    """The title of an axis that shows `name` less `start`, such as "x − 10000"."""
     return f"{name} {'−' if start > 0 else '+'} {number(abs(start), 15)}" if start else name
 
 
@@ -152,6 +138,11 @@ def region(
     """
     spans = {"samples": [samples.start, samples.stop], "channels": [channels.start, channels.stop]}
     return {"x": x, "y": y, "block": block, **spans}
+
+
+def cell_labels(columns: int, rows: int, texts: Iterable[str]) -> Part:
+    """What the chart component needs to fit `texts` into a grid of cells: `meta.labels`."""
+    return {"columns": columns, "rows": rows, "characters": max(map(len, texts))}
 
 
 def to_json(spec: Figure) -> str:

@@ -15,7 +15,6 @@ from instnorm_core.plotting.style import (
     MARGIN,
     NEUTRAL,
     OURS,
-    PALETTE,
     WARNING,
     Figure,
     Part,
@@ -93,16 +92,9 @@ def pooled_histogram(title: str, pooled: Histogram, quantity: str, colour: str) 
     reach = gap * (1.9 if pooled.below or pooled.above else 0.2)
     if shown := [(x, n, f"{n:,}<br>{where}") for x, n, where in beyond if n]:
         x, y, text = map(list, zip(*shown, strict=True))
-        look = {
-            "marker": {"color": WARNING},
-            "textposition": "outside",
-            "constraintext": "none",
-            "cliponaxis": False,
-        }
-        traces.append(
-            {"type": "bar", "x": x, "y": y, "text": text, "width": gap / 2, "hoverinfo": "text"}
-            | look
-        )
+        bars = {"type": "bar", "x": x, "y": y, "width": gap / 2, "marker": {"color": WARNING}}
+        label = {"text": text, "textposition": "outside", "constraintext": "none"}
+        traces.append(bars | label | {"cliponaxis": False, "hoverinfo": "text"})
     return figure(
         title,
         traces,
@@ -117,25 +109,14 @@ def collapse_chart(collapse: Collapse, layout: Layout) -> Figure:
     """A trail from each group's (mean, std) in the input to where it is now."""
     (mean, std), (new_mean, new_std) = collapse.before, collapse.after
     breaks = np.full_like(mean, np.nan)
-    trails = (
-        np.column_stack([mean, new_mean, breaks]).ravel(),
-        np.column_stack([std, new_std, breaks]).ravel(),
-    )
-    target = {"type": "scatter", "mode": "markers", "x": [0], "y": [1], "hoverinfo": "skip"}
+    x, y = np.array([collapse.before, collapse.after, (breaks, breaks)]).transpose(1, 2, 0)
+    cross = {"symbol": "cross-thin-open", "size": 30, "color": NEUTRAL, "line": {"width": 2}}
     hover = "mean %{x:.5~g}, std %{y:.5~g}"
     return figure(
         "Mean and spread: input ○, now ●, target +",
         [
-            line(*trails, GRID, 1.5),
-            target
-            | {
-                "marker": {
-                    "symbol": "cross-thin-open",
-                    "size": 30,
-                    "color": NEUTRAL,
-                    "line": {"width": 2},
-                }
-            },
+            line(x.ravel(), y.ravel(), GRID, 1.5),
+            line([0], [1], NEUTRAL, mode="markers", marker=cross),
             _markers(mean, std, collapse.groups, layout, hover, "circle-open"),
             _markers(new_mean, new_std, collapse.groups, layout, hover, "circle"),
         ],
@@ -150,25 +131,12 @@ def eps_chart(effect: EpsEffect, layout: Layout) -> Figure:
     low, high = max(-300, math.log10(min(known)) - 2), min(300, math.log10(max(known)) + 1)
     var = np.logspace(low, high, 120)
     # With running statistics the ratio is a factor on the output's variance, not that variance.
-    given, result = (
-        ("running", "share that ε leaves") if effect.running else ("input", "output variance")
-    )
+    given, result = ("running", "σ² / (σ² + ε)") if effect.running else ("input", "output variance")
     hover = "σ² %{x:.3~g} gives %{y:.6~g}"
-    marks = []
-    if effect.eps:
-        marks = [
-            line(
-                [effect.eps] * 2,
-                [0, 1.04],
-                NEUTRAL,
-                1,
-                mode="lines+text",
-                text=["", "ε"],
-                textposition="top center",
-            )
-        ]
+    label: Part = {"mode": "lines+text", "text": ["", "ε"], "textposition": "top center"}
+    marks = [line([effect.eps] * 2, [0, 1.04], NEUTRAL, 1, **label)] if effect.eps else []
     return figure(
-        "What ε leaves of a variance of 1: σ² / (σ² + ε)",
+        "How ε lowers the output variance: σ² / (σ² + ε)",
         [
             line(var, var / (var + effect.eps), NEUTRAL, 1.5),
             *marks,
@@ -195,7 +163,7 @@ def _markers(x: Array, y: Array, groups: Array, layout: Layout, hover: str, symb
         "meta": "groups",
         "hovertemplate": f"n=%{{customdata[0]}}, c=%{{customdata[1]}}: {hover}<extra></extra>",
         "marker": {
-            "color": [PALETTE[i] for i in groups % len(PALETTE)],
+            "color": list(map(group_colour, groups)),
             "symbol": symbol,
             "size": 10 if len(groups) <= 50 else 6,
             "line": {"width": 2 if "open" in symbol else 0},

@@ -19,12 +19,12 @@ STAGES = {
     "scaled": "(x − μ) / √(σ² + ε)",
     "affine": "γ (x − μ) / √(σ² + ε) + β",
 }
-POINT_GROUPS = 200
-HELD_BELOW = 0.99
+POINT_GROUPS = 200  # More markers than this hide each other.
+HELD_BELOW = 0.99  # ε is said to matter where it leaves an output variance under this.
 
 
 def stage_lines(case: Case, stage: str) -> Lines:
-    """Every stage is a straight line within a group, which is why shape survives."""
+    """The lines from x to a stage. Being straight, they keep the shape of a distribution."""
     if stage in ("raw", "centred"):
         lines = Lines.identity(case.layout.groups)
         return lines if stage == "raw" else lines._replace(shift=case.applied.mean)
@@ -99,12 +99,11 @@ class Collapse:
 
 
 @remembered
+@np.errstate(all="ignore")
 def collapse(case: Case, window: Window, stage: str) -> Collapse:
     mean, std = case.stats.mean, np.sqrt(case.stats.var)
     lines = stage_lines(case, stage)
-    with np.errstate(all="ignore"):
-        new_mean = (mean - lines.shift) * lines.scale + lines.offset
-        new_std = std * abs(lines.scale)
+    new_mean, new_std = lines(mean, np.arange(len(mean))), std * abs(lines.scale)
     sentence = "No group has finite statistics."
     if (sound := np.isfinite(new_std)).any():
         sentence = (
@@ -140,9 +139,7 @@ def eps_effect(case: Case, window: Window) -> EpsEffect:
     if np.isnan(kept[lowest]):
         sentence = "No group has a variance to compare with ε."
     elif case.running:
-        sentence = (
-            f"Here σ² is the running variance. ε matters beside it in {count(held, 'group')}."
-        )
+        sentence = f"Here σ² is the running variance, and ε matters in {count(held, 'group')}."
     elif held:
         cause = "ε holds the variance" if case.eps else "Having no spread keeps the variance"
         sentence = (
@@ -151,7 +148,7 @@ def eps_effect(case: Case, window: Window) -> EpsEffect:
         )
     else:
         shortfall = number(1 - kept[lowest], 2)
-        sentence = f"ε hardly matters here: no group ends more than {shortfall} under variance 1."
+        sentence = f"ε hardly matters here: every output variance is within {shortfall} of 1."
     groups = np.union1d(_some_groups(window), [lowest])
     return EpsEffect(
         groups, var[groups], kept[groups], case.eps, bool(case.running), held, sentence

@@ -1,4 +1,4 @@
-"""Which values share statistics: a window of groups to draw, and maps and a table of them all."""
+"""Every group's mean and standard deviation, as maps and as a sentence."""
 
 from dataclasses import dataclass
 
