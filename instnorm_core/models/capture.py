@@ -36,9 +36,14 @@ def capture(
 ) -> Capture:
     """Run `model` once, in the mode it is in, and record every InstanceNorm call.
 
-    As in torch.export, a tuple is several inputs and `kwargs` holds the keyword ones. `layers`
-    picks layers by their name, a parent module's name, or a pattern such as "encoder.*.norm1".
     The model and torch's random state are left as they were.
+
+    Args:
+        model: The module to run, on any device.
+        example_input: The model's input. As in torch.export, a tuple is several inputs.
+        kwargs: The model's keyword inputs.
+        layers: The layers to record, each by its name, a parent module's name, or a pattern
+            such as "encoder.*.norm1". The default is all of them.
     """
     _require_python_model(model)
     layers = "*" if layers is None else layers
@@ -52,15 +57,15 @@ def capture(
         )
     inputs = example_input if type(example_input) is tuple else (example_input,)
     recorder = _Recorder(patterns)
-    with _left_as_found(model), _uncompiled(), torch.no_grad():
+    with _isolated(model), torch.no_grad():
         recorder.follow(model)
         with recorder:
             model(*inputs, **kwargs or {})
     return recorder.result()
 
 
-class _Running(NamedTuple):
-    """A module whose forward is under way, and the shapes of its tensor arguments."""
+class _Active(NamedTuple):
+    """A module whose forward method has started and not yet returned, and the shapes of its tensor arguments."""
 
     name: str
     module: nn.Module
@@ -70,13 +75,13 @@ class _Running(NamedTuple):
 class _Recorder(TorchFunctionMode):
     """Records the arguments of F.instance_norm, and names them after the module that called it.
 
-    A module's own input and attributes would mislead where a subclass permutes or casts first.
+    Hooks on the module would record the wrong input where a subclass permutes or casts first.
     """
 
     def __init__(self, patterns: list[str]) -> None:
         super().__init__()
         self.patterns = patterns
-        self.stack: list[_Running] = []
+        self.stack: list[_Active] = []
         self.ran: dict[str, None] = {}  # An ordered set.
         self.calls: list[Call] = []
 
@@ -84,15 +89,15 @@ class _Recorder(TorchFunctionMode):
         def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
             given = *args, *kwargs.values()
             shapes = [x.shape for x in given if isinstance(x, Tensor) and not x.is_nested]
-            self.stack.append(_Running(name, module, shapes))
+            self.stack.append(_Active(name, module, shapes))
             if isinstance(module, _InstanceNorm):
                 self.ran[name] = None
 
         def leave(module: nn.Module, *_: Any) -> None:
-            if self.stack[-1].module is module:  # Not so if an earlier hook raised.
+            if self.stack[-1].module is module:  # It wasn't pushed if an earlier hook raised.
                 self.stack.pop()
 
-        self.stack.append(_Running(type(model).__name__, nn.Identity(), []))
+        self.stack.append(_Active(type(model).__name__, nn.Identity(), []))
         for path, module in model.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):
                 # torch.compile keeps the model that it wraps under _orig_mod.
@@ -131,7 +136,7 @@ class _Recorder(TorchFunctionMode):
         )
         own_stats = bool(given["use_input_stats"])
         training = own_stats and module.training
-        # Outside training, a Layer's running statistics are ones that it applies.
+        # A Layer in eval mode applies its running statistics, so leave out any that went unused.
         unused = mean is None or (own_stats and not training)
         running = None if unused else Stats(mean, var)
         layer = Layer(batched, float(given["eps"]), weight, bias, running, training)
@@ -155,7 +160,7 @@ class _Recorder(TorchFunctionMode):
                     f"Each entry of layers must match an InstanceNorm layer that ran, but "
                     f"{pattern!r} matches none. Choose among {listed(list(self.ran))}."
                 )
-        totals, seen = Counter(call.name for call in self.calls), Counter[str]()
+        totals = Counter(call.name for call in self.calls)
         if missed := [name for name in self.ran if self._wanted(name) and name not in totals]:
             message = (
                 f"Nothing was recorded of {listed(missed)}. A layer must pass values to "
@@ -164,13 +169,12 @@ class _Recorder(TorchFunctionMode):
             if not self.calls:
                 raise InstNormError(message)
             warnings.warn(message, stacklevel=3)
-
-        def numbered(call: Call) -> Call:
+        seen = Counter[str]()
+        for i, call in enumerate(self.calls):
             seen[call.name] += 1
-            suffix = f" (call {seen[call.name]})" if totals[call.name] > 1 else ""
-            return replace(call, name=call.name + suffix)
-
-        return Capture(tuple(map(numbered, self.calls)))
+            if totals[call.name] > 1:
+                self.calls[i] = replace(call, name=f"{call.name} (call {seen[call.name]})")
+        return Capture(tuple(self.calls))
 
 
 def _matches(name: str, pattern: str) -> bool:
@@ -195,46 +199,28 @@ def _require_python_model(model: object) -> None:
 
 
 @contextmanager
-def _uncompiled() -> Iterator[None]:
-    """Compiled modules run their Python source. Asking for that imports the slow compiler."""
-    with ExitStack() as stack:
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        yield
-
-
-@contextmanager
-def _left_as_found(model: nn.Module) -> Iterator[None]:
-    """Undo whatever happens to the model's tensors, attributes and hooks, and to random state.
-
-    Tensors work on copies of their values meanwhile. Classes count too: lazy ones change theirs.
-    """
+def _isolated(model: nn.Module) -> Iterator[None]:
+    """Run the model's Python source, then undo every change to the model and to random state."""
     modules, tensors = list(model.modules()), [*model.parameters(), *model.buffers()]
-    classes = [(part, type(part)) for part in (*modules, *tensors)]
-    values = [(tensor, tensor.data) for tensor in tensors]
-    tables = [
-        (table, table.copy())
-        for module in modules
-        if not isinstance(module, torch.jit.ScriptModule)
-        for table in (vars(module), *(v for k, v in vars(module).items() if k in _REGISTRIES))
-    ]
-    gpus = {tensor.device for tensor in tensors if tensor.device.type not in ("cpu", "meta")}
-    with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng([], device_type="cpu"))
-        for gpu in gpus:
-            stack.enter_context(torch.random.fork_rng([gpu], device_type=gpu.type))
-        try:
-            for tensor, data in values:
-                if not nn.parameter.is_lazy(tensor):
-                    with torch.inference_mode(data.is_inference()):
-                        tensor.data = data.clone()
-            yield
-        finally:
-            for tensor, data in values:
-                tensor.data = data
-            for part, kind in classes:
-                if type(part) is not kind:
-                    part.__class__ = kind
-            for table, contents in tables:
-                table.clear()
-                table.update(contents)
+    with ExitStack() as undo:
+        if "torch._dynamo" in sys.modules:  # Otherwise nothing is compiled, and the import is slow.
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        undo.enter_context(torch.random.fork_rng([], device_type="cpu"))
+        for gpu in {t.device for t in tensors if t.device.type not in ("cpu", "meta")}:
+            undo.enter_context(torch.random.fork_rng([gpu], device_type=gpu.type))
+        for module in modules:
+            if not isinstance(module, torch.jit.ScriptModule):
+                for table in (
+                    vars(module),
+                    *(vars(module)[k] for k in _REGISTRIES & {*vars(module)}),
+                ):
+                    undo.callback(table.update, table.copy())
+                    undo.callback(table.clear)
+        for part in (*modules, *tensors):  # Lazy modules and parameters change their class.
+            undo.callback(object.__setattr__, part, "__class__", type(part))
+        for tensor in tensors:  # The pass works on a copy of the values.
+            undo.callback(setattr, tensor, "data", tensor.data)
+            if not nn.parameter.is_lazy(tensor):
+                with torch.inference_mode(tensor.data.is_inference()):
+                    tensor.data = tensor.data.clone()
+        yield

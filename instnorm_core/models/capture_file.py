@@ -39,7 +39,7 @@ _FIELDS = {
 }
 _PARAMETERS = ("weight", "bias", "running_mean", "running_var")
 _MAX_HEADER_BYTES = 10**8  # safetensors' own limit.
-_HEADER_BYTES_A_TENSOR = 256  # More than a key, a dtype, a shape and two offsets take.
+_HEADER_BYTES_PER_TENSOR = 256  # More than a key, a dtype, a shape and two offsets take.
 _HOW_TO_MAKE = "Make one with capture(model, example_input).save(path)."
 _HOW_TO_SHRINK = "Capture fewer layers with layers=, or use a smaller example input."
 
@@ -54,7 +54,7 @@ class Call:
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        """Under the names that they have in a file."""
+        """The input and the parameters, under the names that they have in a file."""
         arrays = self.layer.weight, self.layer.bias, *(self.layer.running or (None, None))
         named = zip(_PARAMETERS, arrays, strict=True)
         parameters = {key: torch.tensor(array) for key, array in named if array is not None}
@@ -68,25 +68,23 @@ class Capture:
     calls: tuple[Call, ...]
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a safetensors file. What `load_capture` would refuse isn't written."""
+        """Write a safetensors file, unless `load_capture` would refuse to open it.
+
+        Args:
+            path: Where to write the file.
+        """
         with _as_message("This capture wasn't saved."):
             _check(self)
             entries, tensors = [], dict[str, Tensor]()
             for i, call in enumerate(self.calls):
                 layer, own = call.layer, call.tensors
-                entries.append(
-                    {
-                        "name": call.name,
-                        "batched": bool(layer.batched),
-                        "eps": float(layer.eps),
-                        "training": bool(layer.training),
-                        "tensors": {key: _checksum(tensor) for key, tensor in own.items()},
-                    }
-                )
+                checksums = {key: _checksum(tensor) for key, tensor in own.items()}
+                values = bool(layer.batched), float(layer.eps), bool(layer.training)
+                entries.append(dict(zip(_FIELDS, (call.name, *values, checksums), strict=True)))
                 tensors |= {f"{i}.{key}": tensor for key, tensor in own.items()}
             metadata = {_VERSION_KEY: str(VERSION), _LAYERS_KEY: json.dumps(entries)}
             size = len(json.dumps(metadata))
-            size += sum(tensor.nbytes + _HEADER_BYTES_A_TENSOR for tensor in tensors.values())
+            size += sum(tensor.nbytes + _HEADER_BYTES_PER_TENSOR for tensor in tensors.values())
             largest = max(self.calls, key=lambda call: call.input.nbytes)
             _require_fit(size, f"Its largest layer is {largest.name}. {_HOW_TO_SHRINK}")
             safetensors.torch.save_file(tensors, path, metadata)
@@ -101,7 +99,11 @@ class Capture:
 
 
 def load_capture(file: str | PathLike[str] | BinaryIO) -> Capture:
-    """Read a capture from a path or an open file. Its header is checked before its tensors."""
+    """Read a capture. Its header is checked before any tensor is read.
+
+    Args:
+        file: A path, or a binary file that is open for reading.
+    """
     if isinstance(file, str | PathLike):
         with _as_message(f"{file} can't be opened."):
             opened = Path(file).open("rb")  # noqa: SIM115
@@ -126,7 +128,7 @@ def load_capture(file: str | PathLike[str] | BinaryIO) -> Capture:
 
 
 def _header(file: BinaryIO, size: int) -> dict[str, Any]:
-    """safetensors gives the metadata of a path only, and an upload has none."""
+    """Read the JSON header by hand, since safetensors needs a path and an upload has none."""
     file.seek(0)
     length = int.from_bytes(file.read(8), "little")
     if length > _MAX_HEADER_BYTES or not (text := file.read(length)).startswith(b"{"):
@@ -140,8 +142,8 @@ def _entries(header: dict[str, Any]) -> list[dict[str, Any]]:
     metadata = dict(header.pop("__metadata__", None) or {})
     if _VERSION_KEY not in metadata:
         raise InstNormError(
-            f"It is a safetensors file, but not a capture: a model's weights, say, don't hold "
-            f"its layers' inputs. {_HOW_TO_MAKE} A single tensor goes in the sidebar."
+            f"It is a safetensors file, but not a capture. A file of weights doesn't hold the "
+            f"layers' inputs. {_HOW_TO_MAKE} A single tensor goes in the sidebar."
         )
     version = int(str(metadata[_VERSION_KEY]))
     if version > VERSION:
@@ -156,7 +158,7 @@ def _entries(header: dict[str, Any]) -> list[dict[str, Any]]:
         for field, kinds in _FIELDS.items():
             if not isinstance(entry, dict) or type(entry.get(field)) not in kinds:
                 raise ValueError(f"layer {i} has no valid {field}")
-        entry["name"].encode()  # JSON can spell half a character, which no page can show.
+        entry["name"].encode()  # Refuses a lone surrogate, which JSON allows and UTF-8 doesn't.
         if not {"input"} <= entry["tensors"].keys() <= {"input", *_PARAMETERS}:
             raise ValueError(f"layer {i} lists the wrong tensors")
     listed = {f"{i}.{key}" for i, entry in enumerate(entries) for key in entry["tensors"]}
@@ -181,7 +183,7 @@ def _call(index: int, entry: dict[str, Any], tensors: dict[str, Tensor]) -> Call
 
 
 def _check(capture: Capture) -> None:
-    """What a capture must satisfy, on its way into a file and on its way out."""
+    """Check the rules that apply both when a capture is saved and when it is loaded."""
     if not capture.calls:
         raise InstNormError(f"A capture needs a layer, but this has none. {_HOW_TO_MAKE}")
     [(name, times)] = Counter(call.name for call in capture.calls).most_common(1)
@@ -209,7 +211,7 @@ def _checksum(tensor: Tensor) -> int:
 
 @contextmanager
 def _as_message(subject: str) -> Iterator[None]:
-    """Start the message of whatever goes wrong with `subject`."""
+    """Turn a failure in the block into an InstNormError whose message starts with `subject`."""
     try:
         yield
     except (InstNormError, OSError, SafetensorError, OverflowError) as error:

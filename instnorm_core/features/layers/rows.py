@@ -1,13 +1,13 @@
 """Which layers of a captured model deserve a closer look."""
 
 import csv
-import io
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 
 from instnorm_core.features.match.agreement import agreement
@@ -34,10 +34,10 @@ class LayerRow:
     dtype: str
     mode: str
     eps: float
-    std_range: tuple[float, float]  # Of the σ that are applied, without NaN. NaN if all are.
+    std_range: tuple[float, float]  # The smallest and largest σ applied, ignoring NaN.
     eps_groups: int
     constant_groups: int
-    spoiled_groups: int
+    nonfinite_groups: int
     largest: float
     overflow: str  # The first thing that float16 can't hold, or "none".
     torch_error: float
@@ -51,14 +51,14 @@ class LayerRow:
 
 
 def layer_row(call: Call) -> LayerRow:
-    """The case goes when this returns, and its outputs with it."""
+    """Measure one layer. The outputs that this computes are freed when it returns."""
     layer = call.layer
     case = Case(call.input, layer)
     low, high = map(as_floats, case.rows(case.x).aminmax(dim=1))
     peak, var = np.maximum(-low, high), case.applied.var
-    sound = np.isfinite(peak)
+    finite = np.isfinite(peak)
     # Running statistics don't depend on the input, so a constant group does them no harm.
-    constant = sound & (low == high) & (case.layout.group_size > 1)
+    constant = finite & (low == high) & (case.layout.group_size > 1)
     flattened = constant & (not case.running)
     dominated = var < case.eps
     with np.errstate(all="ignore"):
@@ -69,7 +69,7 @@ def layer_row(call: Call) -> LayerRow:
             if case.running
             else {"squares": squared, "sums": (var + mean**2) * case.layout.group_size}
         )
-    overflow = next((k for k, size in steps.items() if (size[sound] > FLOAT16_MAX).any()), "none")
+    overflow = next((k for k, size in steps.items() if (size[finite] > FLOAT16_MAX).any()), "none")
     gap = agreement(case).torch_vs_reference
     marks = {
         "NaN or ∞": not all(np.isfinite(a).all() for a in (peak, *case.parameters.values())),
@@ -87,8 +87,8 @@ def layer_row(call: Call) -> LayerRow:
         (math.sqrt(np.fmin.reduce(var)), math.sqrt(np.fmax.reduce(var))),
         int(dominated.sum()),
         int(constant.sum()),
-        int((~sound).sum()),
-        float(peak[sound].max(initial=0)),
+        int((~finite).sum()),
+        float(peak[finite].max(initial=0)),
         overflow,
         gap.largest,
         tuple(mark for mark, applies in marks.items() if applies),
@@ -96,7 +96,7 @@ def layer_row(call: Call) -> LayerRow:
 
 
 def verdict(rows: Sequence[LayerRow]) -> str:
-    """How many layers are marked, and for what. It holds no layer's name."""
+    """Say how many layers are marked, and for what. The sentence has no text from a user."""
     marked, total = sum(bool(row.marks) for row in rows), count(len(rows), "layer")
     if not marked:
         return f"Nothing stands out in {total}."
@@ -119,7 +119,7 @@ def extremes(rows: Sequence[LayerRow]) -> str:
 
 
 def table_pages(rows: Sequence[LayerRow], *, only_marked: bool) -> list[list[dict[str, str]]]:
-    """Numbered rows for reading, a screenful at a time."""
+    """The page's table as text, cut into pages that each fit a screen."""
 
     def share(groups: int, layout: Layout) -> str:
         return f"{groups:,} of {layout.groups:,}" if groups else "0"
@@ -157,7 +157,7 @@ def to_csv(rows: Sequence[LayerRow]) -> str:
             "values per group": row.layout.group_size,
             "groups dominated by eps": row.eps_groups,
             "constant groups": row.constant_groups,
-            "non-finite groups": row.spoiled_groups,
+            "non-finite groups": row.nonfinite_groups,
             "smallest std": row.std_range[0],
             "largest std": row.std_range[1],
             "largest magnitude": row.largest,
@@ -167,10 +167,7 @@ def to_csv(rows: Sequence[LayerRow]) -> str:
         }
         for row in rows
     ]
-    writer = csv.DictWriter(file := io.StringIO(), list(records[0]), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writeheader()
-    writer.writerows(records)
-    return file.getvalue()
+    return pd.DataFrame(records).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, na_rep="nan")
 
 
 def _inert(text: str) -> str:

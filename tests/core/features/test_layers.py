@@ -27,7 +27,7 @@ def row(groups, name="norm", dtype=torch.float32, eps=1e-5, **settings):
 
 def test_a_row_counts_groups():
     result = row([[1, 2], [0, 0], [0, 0.006], [0, 0.007], [np.nan, 1], [np.inf, np.inf]])
-    assert (result.eps_groups, result.constant_groups, result.spoiled_groups) == (2, 1, 2)
+    assert (result.eps_groups, result.constant_groups, result.nonfinite_groups) == (2, 1, 2)
     assert (result.std_range, result.largest) == ((0, 0.5), 2)
     assert result.marks[:3] == ("NaN or ∞", "ε dominates", "constant groups")
     assert row([[1, 2], [0, 0]]).marks == ("constant groups",)
