@@ -65,7 +65,7 @@ def capture(
 
 
 class _Active(NamedTuple):
-    """A module whose forward method has started and not yet returned, and the shapes of its tensor arguments."""
+    """A module that is running now, and the shapes of its tensor arguments."""
 
     name: str
     module: nn.Module
@@ -210,10 +210,8 @@ def _isolated(model: nn.Module) -> Iterator[None]:
             undo.enter_context(torch.random.fork_rng([gpu], device_type=gpu.type))
         for module in modules:
             if not isinstance(module, torch.jit.ScriptModule):
-                for table in (
-                    vars(module),
-                    *(vars(module)[k] for k in _REGISTRIES & {*vars(module)}),
-                ):
+                state = vars(module)
+                for table in state, *(state[key] for key in _REGISTRIES & state.keys()):
                     undo.callback(table.update, table.copy())
                     undo.callback(table.clear)
         for part in (*modules, *tensors):  # Lazy modules and parameters change their class.
