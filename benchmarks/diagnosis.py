@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from benchmarks.core import onnx_instance_norm
 from benchmarks.timing import heading, milliseconds, row
 from instnorm_core.features.diagnose.diagnosis import Diagnosis, diagnose
-from instnorm_core.measure.errors import TOLERANCES
+from instnorm_core.measure.tolerance import TOLERANCES
 
 SEEDS = range(2_000_000, 2_005_000)  # Held out. Debug and tune on other seeds, as the tests do.
 FORMULA = ("eps", "eps_outside_sqrt", "unbiased_variance", "wrong_axes", "running_stats", "affine")

@@ -1,4 +1,4 @@
-"""The compiled loops behind `gaps`. A row of `formula` is as `reference_lines` gives it."""
+"""The compiled loops behind `differences`. A row of `formula` is as `reference_lines` gives it."""
 
 import math
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from instnorm_core.kernels.compiler import inline, kernel, summation
 from instnorm_core.kernels.formats import Array, narrow, widen
+from instnorm_core.measure.tolerance import distance, outside
 
 # Upper edges, in rounding units, of the error histogram's bins. One more takes the rest.
 UNIT_EDGES = (0.0, *(2.0**power for power in (-3, -2, -1, 0, 1, 2, 3, 4, 6, 8, 10, 14, 20)))
-_RUN = 1024
+_RUN = 1024  # Values taken at a time, so that the scratch arrays stay in the fastest cache.
 
 
 @inline
@@ -45,15 +46,16 @@ def compare(
     limits: tuple[float, float, float],
     group_units: Array,
 ) -> tuple[Array, Array]:
-    """Per pair: (largest gap, its place, sum, identical, outside tolerance), and bin counts.
+    """Per pair: (largest distance, its place, sum, identical, outside tolerance), and bin counts.
 
-    It takes a run of values at a time, flat across rows, through loops simple enough to vectorize.
+    The pairs are those of `differences`. Values are taken in runs that may span rows, and each loop
+    over a run is kept simple enough to vectorize.
     """
     precision, rtol, atol = limits
     totals, counts = np.zeros((3, 5)), np.zeros((3, len(UNIT_EDGES) + 1), np.int64)
     exact, rounded, per_unit = np.empty(_RUN), np.empty(_RUN), np.empty(_RUN)
-    first, second, gap, units = np.empty(_RUN), np.empty(_RUN), np.empty(_RUN), np.empty(_RUN)
-    gap_bits, unit_bits = gap.view(np.int64), units.view(np.int64)
+    first, second, errors, units = np.empty(_RUN), np.empty(_RUN), np.empty(_RUN), np.empty(_RUN)
+    error_bits, unit_bits = errors.view(np.int64), units.view(np.int64)
     flat_ours, flat_theirs, width = ours.ravel(), theirs.ravel(), x.shape[1]
     for start in range(0, x.size, _RUN):
         count = min(_RUN, x.size - start)
@@ -69,15 +71,15 @@ def compare(
         for pair in range(3):
             a = second if pair == 2 else first
             b, b_rounded = (second, second) if pair == 0 else (exact, rounded)
-            identical, outside = _distances(a, b, b_rounded, count, rtol, atol, gap)
+            identical, beyond = _distances(a, b, b_rounded, count, rtol, atol, errors)
             for i in range(count):
-                units[i] = gap[i] * per_unit[i] if 0 < gap[i] < math.inf else gap[i]
-            if _largest(gap_bits, 0, count) > totals[pair, 0]:
-                place = gap[:count].argmax()
-                totals[pair, 0], totals[pair, 1] = gap[place], start + place
-            totals[pair, 2] += _total(gap, count)
+                units[i] = errors[i] * per_unit[i] if 0 < errors[i] < math.inf else errors[i]
+            if _largest(error_bits, 0, count) > totals[pair, 0]:
+                place = errors[:count].argmax()
+                totals[pair, 0], totals[pair, 1] = errors[place], start + place
+            totals[pair, 2] += _total(errors, count)
             totals[pair, 3] += identical
-            totals[pair, 4] += outside
+            totals[pair, 4] += beyond
             _sort_into_bins(units, count, counts, pair)
             for row in rows:
                 left = row * width - start
@@ -90,7 +92,7 @@ def compare(
 def _reference(
     x: Array, formula: Array, row: int, left: int, count: int, exact: Array, size: Array
 ) -> None:
-    """Fill in the part of a run that a row, which starts at `left`, falls in."""
+    """Fill in the reference for the part of a run that is in `row`, which starts at `left`."""
     unit, mean, rest = formula[row, 0], formula[row, 1], formula[row, 2]
     scale, bias, floor = formula[row, 3], formula[row, 4], formula[row, 5]
     for i in range(max(left, 0), min(left + x.shape[1], count)):
@@ -101,20 +103,17 @@ def _reference(
 
 @inline
 def _distances(
-    a: Array, b: Array, b_rounded: Array, count: int, rtol: float, atol: float, gap: Array
+    a: Array, b: Array, b_rounded: Array, count: int, rtol: float, atol: float, errors: Array
 ) -> tuple[int, int]:
     """Fill in |a - b|, and count the identical values and those outside the tolerances."""
-    identical = outside = 0
+    identical = beyond = 0
     for i in range(count):
-        p, q = a[i], b[i]
-        same = (p == b_rounded[i]) | ((p != p) & (q != q))
-        distance = abs(p - q)
-        finite = distance < math.inf
-        not_finite = 0.0 if same else math.inf
-        gap[i] = distance if finite else not_finite
+        same, error = distance(a[i], b_rounded[i]) == 0, distance(a[i], b[i])
+        # Infinity is the right result where the reference is too large for the dtype.
+        errors[i] = error = 0.0 if same & (error == math.inf) else error
         identical += same
-        outside += (distance > atol + rtol * abs(q)) | (not (finite | same))
-    return identical, outside
+        beyond += outside(error, b[i], rtol, atol)
+    return identical, beyond
 
 
 @inline
@@ -132,7 +131,7 @@ def _sort_into_bins(units: Array, count: int, counts: Array, pair: int) -> None:
 
 @inline
 def _largest(bits: Array, start: int, stop: int) -> float:
-    """Floats from 0 up order as their bits do, and a maximum of integers vectorizes."""
+    """Non-negative floats sort as their bits do, and a maximum of integers vectorizes."""
     largest = 0
     for i in range(start, stop):
         largest = max(largest, bits[np.uint64(i)])

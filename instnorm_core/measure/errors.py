@@ -1,7 +1,7 @@
 """Our output, another one and the float64 reference, compared a chunk at a time.
 
-The reference is `reference.py`'s formula again, never held whole: that would take six times the
-tensor's memory. It runs on the host, since not every GPU has float64.
+The reference is computed here by `reference.py`'s formula, but a chunk at a time: all of it at once
+would take six times the tensor's memory. It runs on the host, since not every GPU has float64.
 """
 
 from dataclasses import dataclass
@@ -13,22 +13,17 @@ from torch import Tensor
 from instnorm_core.kernels.chunks import Chunk, chunks, in_threads, pieces
 from instnorm_core.kernels.formats import Array, stored
 from instnorm_core.measure import error_loops
+from instnorm_core.measure.tolerance import TOLERANCES
 from instnorm_core.norm.case import Case
-
-# torch.testing.assert_close's (rtol, atol).
-TOLERANCES = {
-    torch.float64: (1e-7, 1e-7),
-    torch.float32: (1.3e-6, 1e-5),
-    torch.float16: (1e-3, 1e-5),
-    torch.bfloat16: (1.6e-2, 1e-5),
-}
 
 
 @dataclass(frozen=True)
-class Gap:
-    """How far apart two outputs are. Two NaNs are equal; one alone is infinitely far off.
+class Difference:
+    """How far apart two outputs are, by `tolerance.distance`.
 
-    A rounding unit is finfo(dtype).eps * max(1, |y|, |weight|, |bias|).
+    `units` is the largest distance in rounding units: finfo(dtype).eps * max(1, |y|, |weight|,
+    |bias|). `group_units` has it for each group, and `unit_counts` is its histogram over
+    `UNIT_EDGES`. `identical` is the share of values that are equal.
     """
 
     largest: float
@@ -41,7 +36,7 @@ class Gap:
     group_units: Array
 
 
-def gaps(case: Case, theirs: Tensor) -> tuple[Gap, Gap, Gap]:
+def differences(case: Case, theirs: Tensor) -> tuple[Difference, Difference, Difference]:
     """Ours against theirs, ours against the reference, and theirs against the reference."""
     layout = case.layout
     x, ours, theirs = (case.rows(tensor) for tensor in (case.x, case.y, theirs))
@@ -56,14 +51,12 @@ def gaps(case: Case, theirs: Tensor) -> tuple[Gap, Gap, Gap]:
         totals[:, 1] += chunk.rows.start * layout.group_size + chunk.columns.start
         return totals, counts
 
-    totals, counts = (
-        np.array(part) for part in zip(*in_threads(compare, chunks(*x.shape)), strict=True)
-    )
+    totals, counts = map(np.array, zip(*in_threads(compare, chunks(*x.shape)), strict=True))
 
-    def gap(pair: int) -> Gap:
+    def difference(pair: int) -> Difference:
         largest, place, total, identical, outside = totals[:, pair].T
         units = group_units[..., pair].max(axis=0)
-        return Gap(
+        return Difference(
             float(largest.max()),
             float((total / layout.size).sum()),
             float(units.max()),
@@ -74,11 +67,15 @@ def gaps(case: Case, theirs: Tensor) -> tuple[Gap, Gap, Gap]:
             units,
         )
 
-    return gap(0), gap(1), gap(2)
+    return difference(0), difference(1), difference(2)
 
 
 def reference_lines(case: Case) -> Array:
-    """For each group, the reference as ((x * unit - mean) - rest) * scale + bias, and a floor."""
+    """A row (unit, mean, rest, scale, bias, floor) for each group.
+
+    The reference is ((x * unit - mean) - rest) * scale + bias. `unit` keeps squares in range,
+    `rest` is what rounding took off the mean, and `floor` is max(1, |weight|, |bias|).
+    """
     x = case.rows(case.x)
     height, width = x.shape
     formula = np.zeros((height, 6))
@@ -88,9 +85,8 @@ def reference_lines(case: Case) -> Array:
         sums = np.empty((height, pieces(width)))
 
         def add(chunk: Chunk) -> None:
-            sums[chunk.rows, chunk.piece] = error_loops.power_sums(
-                stored(x[chunk.where]), formula[chunk.rows], power
-            )
+            values, lines = stored(x[chunk.where]), formula[chunk.rows]
+            sums[chunk.rows, chunk.piece] = error_loops.power_sums(values, lines, power)
 
         in_threads(add, chunks(height, width))
         return sums.sum(axis=1) / width  # type: ignore[no-any-return]
@@ -107,9 +103,9 @@ def reference_lines(case: Case) -> Array:
             mean[:] = average(1)
             rest[:] = average(1)
             var = average(2)
-        spread = var + case.eps * unit * unit
+        std = np.sqrt(var + case.eps * unit * unit)
         weight = np.tile(case.weight, case.layout.samples)
-        scale[:] = np.where(spread == 0, 0, weight / np.sqrt(spread))
+        scale[:] = np.where(std == 0, 0, weight / std)
     bias[:] = np.tile(case.bias, case.layout.samples)
     floor[:] = np.maximum(1, np.maximum(abs(weight), abs(bias)))
     return formula

@@ -22,8 +22,9 @@ from instnorm_core.features.diagnose.fits import errors, fit
 from instnorm_core.features.diagnose.formulas import Prediction, determined_eps, intended, predict
 from instnorm_core.features.diagnose.search import Explanation, search
 from instnorm_core.kernels.formats import Array, as_floats
-from instnorm_core.measure.errors import TOLERANCES, reference_lines
+from instnorm_core.measure.errors import reference_lines
 from instnorm_core.measure.maps import GroupMap
+from instnorm_core.measure.tolerance import TOLERANCES
 from instnorm_core.measure.window import group_name
 from instnorm_core.norm.case import Case, remembered
 from instnorm_core.norm.inputs import dtype_name, float_tensor

@@ -10,7 +10,7 @@ import torch
 from instnorm_core.features.diagnose.alignments import Alignment, coarsest, straight_lines
 from instnorm_core.features.diagnose.fits import Fits
 from instnorm_core.kernels.formats import Array
-from instnorm_core.measure.errors import TOLERANCES
+from instnorm_core.measure.tolerance import TOLERANCES
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.normalization import Stats
 

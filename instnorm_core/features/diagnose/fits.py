@@ -16,6 +16,7 @@ from torch import Tensor
 from instnorm_core.kernels.chunks import CHUNK_VALUES, in_threads
 from instnorm_core.kernels.compiler import inline, kernel, summation
 from instnorm_core.kernels.formats import Array
+from instnorm_core.measure.tolerance import distance, outside
 
 _INTERLEAVED = 32  # Channels that a block takes together, so that it uses whole cache lines.
 
@@ -70,8 +71,8 @@ def errors(
     def compare(a: Array, b: Array, cells: tuple[slice, slice]) -> Array:
         return _errors(a, b, np.ascontiguousarray(formula[cells]).reshape(len(a), -1), rtol, atol)
 
-    (largest, outside), _ = _in_blocks(x, y, cast, 2, compare)
-    return largest.max(axis=0), int(outside.sum())
+    (largest, beyond), _ = _in_blocks(x, y, cast, 2, compare)
+    return largest.max(axis=0), int(beyond.sum())
 
 
 def _in_blocks(
@@ -141,9 +142,9 @@ def _distances(
     reach, scatter, squares = 0, 0, 0.0
     for i in range(x.shape[1]):
         centred = _minus(x[row, i], mean)
-        distance = _minus(y[row, i], level) - slope * centred
-        reach, scatter = max(reach, _rank(centred)), max(scatter, _rank(distance))
-        squares += distance * distance
+        residual = _minus(y[row, i], level) - slope * centred
+        reach, scatter = max(reach, _rank(centred)), max(scatter, _rank(residual))
+        squares += residual * residual
     return _ranked(reach), _ranked(scatter), squares
 
 
@@ -164,15 +165,13 @@ def _errors(x: Array, y: Array, formula: Array, rtol: float, atol: float) -> Arr
     for row in range(len(x)):
         unit, mean, rest = formula[row, 0], formula[row, 1], formula[row, 2]
         scale, bias = formula[row, 3], formula[row, 4]
-        largest = outside = 0
+        largest = beyond = 0
         for i in range(x.shape[1]):
             expected, got = ((x[row, i] * unit - mean) - rest) * scale + bias, y[row, i]
-            same = (got == expected) | (math.isnan(got) & math.isnan(expected))
-            error = abs(got - expected)
-            finite = error < math.inf
-            largest = max(largest, _rank(error if finite else 0.0 if same else math.inf))
-            outside += (error > atol + rtol * abs(expected)) if finite else not same
-        found[0, row], found[1, row] = _ranked(largest), outside
+            error = distance(got, expected)
+            largest = max(largest, _rank(error))
+            beyond += outside(error, expected, rtol, atol)
+        found[0, row], found[1, row] = _ranked(largest), beyond
     return found
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from instnorm_core.errors import InstNormError
 from instnorm_core.kernels import kernel_for
 from instnorm_core.kernels.formats import Array
-from instnorm_core.measure.errors import Gap, gaps
+from instnorm_core.measure.errors import Difference, differences
 from instnorm_core.measure.maps import GroupMap
 from instnorm_core.measure.window import group_name
 from instnorm_core.norm.case import Case, remembered
@@ -29,9 +29,9 @@ class Agreement:
     verdict: Verdict
     sentence: str
     reason: str
-    ours_vs_torch: Gap
-    ours_vs_reference: Gap
-    torch_vs_reference: Gap
+    ours_vs_torch: Difference
+    ours_vs_reference: Difference
+    torch_vs_reference: Difference
     layout: Layout
     dtype: str
     device: str
@@ -45,14 +45,14 @@ class Agreement:
         return [
             {
                 "comparison": name,
-                "largest error": number(gap.largest),
-                "mean error": number(gap.mean),
-                "rounding units": number(gap.units),
+                "largest error": number(difference.largest),
+                "mean error": number(difference.mean),
+                "rounding units": number(difference.units),
                 # Rounded down, so that 100% means every value.
-                "identical": f"{int(gap.identical * 1000) / 10:g}%",
-                "worst index": str(gap.worst_index) if gap.largest else "none",
+                "identical": f"{int(difference.identical * 1000) / 10:g}%",
+                "worst index": str(difference.worst_index) if difference.largest else "none",
             }
-            for name, gap in pairs.items()
+            for name, difference in pairs.items()
         ]
 
     def __repr__(self) -> str:
@@ -79,7 +79,7 @@ def agreement(case: Case) -> Agreement:
         raise InstNormError(
             f"A comparison needs values, but {case.layout} is empty. Pass a sample."
         )
-    between, ours, theirs = gaps(case, case.torch_y)
+    between, ours, theirs = differences(case, case.torch_y)
     verdict, reason = _judge(case, between, ours, theirs)
     module = f"torch.nn.{case.layout.torch_class}"
     sentence = {
@@ -93,15 +93,17 @@ def agreement(case: Case) -> Agreement:
 
 @remembered
 def error_map(case: Case) -> GroupMap:
-    """The largest gap between us and torch in each group, in rounding units."""
+    """The largest difference between us and torch in each group, in rounding units."""
     return GroupMap.of(case.layout, agreement(case).ours_vs_torch.group_units, worst=True)
 
 
-def _judge(case: Case, between: Gap, ours: Gap, theirs: Gap) -> tuple[Verdict, str]:
+def _judge(
+    case: Case, between: Difference, ours: Difference, theirs: Difference
+) -> tuple[Verdict, str]:
     if not between.outside_tolerance:
         return "matches", (
             f"All {case.layout.size:,} values are within torch.testing.assert_close's tolerances; "
-            f"the largest gap is {number(between.largest, 2)}."
+            f"the largest difference is {number(between.largest, 2)}."
         )
     standing = (
         f"Against float64, torch is off by up to {number(theirs.largest, 2)} and we by "

@@ -31,16 +31,19 @@ _SMALLEST_UNITS, _LARGEST_UNITS = 0.01, 1e18
 
 def error_histogram(report: Agreement) -> Figure:
     sides = {"ours": (report.ours_vs_reference, OURS), "torch": (report.torch_vs_reference, TORCH)}
-    used = max(6, *(int(np.flatnonzero(gap.unit_counts)[-1]) + 1 for gap, _ in sides.values()))
+    used = max(
+        6,
+        *(int(np.flatnonzero(difference.unit_counts)[-1]) + 1 for difference, _ in sides.values()),
+    )
     bars = [
         {
             "type": "bar",
             "name": name,
-            "y": gap.unit_counts[:used],
+            "y": difference.unit_counts[:used],
             "marker": {"color": colour},
             "hovertemplate": "%{y:,} values",
         }
-        for name, (gap, colour) in sides.items()
+        for name, (difference, colour) in sides.items()
     ]
     decades = np.log10(report.layout.size)
     return figure(

@@ -4,8 +4,8 @@ import io
 from collections.abc import Callable
 from functools import partial
 
-from instnorm_core.measure.errors import TOLERANCES
 from instnorm_core.measure.exports import npy_file, npz_file
+from instnorm_core.measure.tolerance import TOLERANCES
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.inputs import dtype_name
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from instnorm_core.kernels.formats import Array, as_floats
-from instnorm_core.measure.errors import gaps
+from instnorm_core.measure.errors import differences
 from instnorm_core.measure.sampling import evenly_spaced
 from instnorm_core.norm.case import Case, remembered
 from instnorm_core.wording import count, number
@@ -74,7 +74,7 @@ def sweep(case: Case, over: str) -> Sweep:
         )
         x = values.to(dtype).to(case.x.device)
         trial = Case.of(x, **options, eps=setting if over == "ε" else case.eps)
-        _, ours, theirs = gaps(trial, trial.torch_y)
+        _, ours, theirs = differences(trial, trial.torch_y)
         return ours.units, theirs.units
 
     ours, theirs = np.array([errors(float(setting)) for setting in settings]).T

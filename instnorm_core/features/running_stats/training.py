@@ -12,6 +12,7 @@ from torch import Tensor
 from instnorm_core.errors import InstNormError
 from instnorm_core.kernels.formats import Array, as_floats
 from instnorm_core.measure.sampling import evenly_spaced
+from instnorm_core.measure.tolerance import largest_distance
 from instnorm_core.measure.window import Window
 from instnorm_core.norm.case import Case, remembered
 from instnorm_core.norm.normalization import Stats, group_stats
@@ -60,9 +61,9 @@ class Training:
     drawn: Window
     x: Array
     outputs: dict[str, Output]
-    mode_gap: float
-    torch_gap: float
-    batch_norm_gap: float
+    between_modes: float
+    from_torch: float
+    from_batch_norm: float
     omission: str
 
     @property
@@ -107,13 +108,13 @@ class Training:
 
     @property
     def eval_sentence(self) -> str:
-        if not math.isfinite(self.mode_gap):
+        if not np.isfinite([output.y for output in self.outputs.values()]).all():
             return ""
         return (
-            f"Switching modes moves a value by up to {number(self.mode_gap)}. In eval mode we "
-            f"differ from torch by at most {number(self.torch_gap, 2)}, and from its "
+            f"Switching modes moves a value by up to {number(self.between_modes)}. In eval mode we "
+            f"differ from torch by at most {number(self.from_torch, 2)}, and from its "
             f"BatchNorm{self.drawn.layout.dims}d, given the same buffers, by at most "
-            f"{number(self.batch_norm_gap, 2)}."
+            f"{number(self.from_batch_norm, 2)}."
         )
 
     @property
@@ -198,9 +199,9 @@ def _train(case: Case, drawn: Window, schedule: Schedule, start: Stats) -> Train
         drawn,
         as_floats(trained.rows(batch))[rows, columns],
         {"train": _output(trained, rows, columns), "eval": _output(evaluated, rows, columns)},
-        mode_gap=_gap(evaluated.y, trained.y),
-        torch_gap=_gap(evaluated.y, module.eval()(batch)),
-        batch_norm_gap=_gap(evaluated.y, twin.eval()(batch)),
+        between_modes=largest_distance(evaluated.y, trained.y),
+        from_torch=largest_distance(evaluated.y, module.eval()(batch)),
+        from_batch_norm=largest_distance(evaluated.y, twin.eval()(batch)),
         omission=omission.strip(),
     )
 
@@ -254,8 +255,3 @@ def _output(case: Case, rows: slice, columns: Array) -> Output:
 def _range(values: Array) -> str:
     low, high = (round(float(end), 2) for end in (values.min(), values.max()))
     return number(low) if low == high else span(low, high)
-
-
-def _gap(y: Tensor, other: Tensor) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.abs(as_floats(y) - as_floats(other)).max())

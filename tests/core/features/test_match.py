@@ -12,7 +12,7 @@ from instnorm_core.features.match.snippet import snippet, snippet_files
 from instnorm_core.features.match.sweep import SWEEP_VALUES, SWEEPS, sweep
 from instnorm_core.kernels.chunks import CHUNK_VALUES
 from instnorm_core.measure.error_loops import UNIT_EDGES
-from instnorm_core.measure.errors import gaps
+from instnorm_core.measure.errors import differences
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.reference import reference
 from tests.support import LAYOUTS, NARROW, floats, normal, rounding_units
@@ -41,26 +41,30 @@ def test_ordinary_input_matches(shape, batched, device):
 
 @pytest.mark.parametrize("dtype", NARROW)
 @pytest.mark.parametrize("shape", [(50, 30, 3), (2, 3, 3000), (1, 2, CHUNK_VALUES + 50)])
-def test_gaps_equal_the_plain_computation(dtype, shape):
+def test_differences_equal_the_plain_computation(dtype, shape):
     x = normal(*shape, dtype=dtype) + 3
     options = {"weight": normal(shape[1], seed=1), "bias": normal(shape[1], seed=2)}
     case = Case.of(x, **options)
     theirs = (case.y * (1 + 3 * torch.finfo(dtype).eps * normal(*shape, seed=3) ** 3)).to(dtype)
     exact = reference(floats(x), **options)
-    between, ours, other = gaps(case, theirs)
-    for gap, a, b in (
+    between, ours, other = differences(case, theirs)
+    for difference, a, b in (
         (between, case.y, floats(theirs)),
         (ours, case.y, exact),
         (other, theirs, exact),
     ):
         error = abs(floats(a) - b)
-        assert (gap.largest, gap.mean) == pytest.approx((error.max(), error.mean()), rel=1e-5)
-        assert error[gap.worst_index] == pytest.approx(error.max(), rel=1e-5)
-        assert gap.identical == pytest.approx(
+        assert (difference.largest, difference.mean) == pytest.approx(
+            (error.max(), error.mean()), rel=1e-5
+        )
+        assert error[difference.worst_index] == pytest.approx(error.max(), rel=1e-5)
+        assert difference.identical == pytest.approx(
             (a == torch.tensor(b).to(dtype)).numpy().mean(), abs=1e-4
         )
-        assert gap.unit_counts.sum() == x.numel()
-        assert np.flatnonzero(gap.unit_counts)[-1] == np.searchsorted(UNIT_EDGES, gap.units)
+        assert difference.unit_counts.sum() == x.numel()
+        assert np.flatnonzero(difference.unit_counts)[-1] == np.searchsorted(
+            UNIT_EDGES, difference.units
+        )
     assert other.units == pytest.approx(rounding_units(theirs, x, **options), rel=1e-5)
 
 

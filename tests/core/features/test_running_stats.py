@@ -40,7 +40,7 @@ def test_under_drift_we_follow_torch_and_lag_behind_the_data(eps, device):
     training = train(case, range(4), 0, Schedule(drift=0.05))
     np.testing.assert_allclose(training.ours, training.torch, atol=1e-4)
     assert 1 < training.ours.mean[-1] < training.instances.mean[-5:].mean()
-    assert max(training.torch_gap, training.batch_norm_gap) < 1e-4 < 0.1 < training.mode_gap
+    assert max(training.from_torch, training.from_batch_norm) < 1e-4 < 0.1 < training.between_modes
     assert "a mean of 0 and a σ of 1" in training.outputs["train"].summary
 
 
