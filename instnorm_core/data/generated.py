@@ -53,7 +53,7 @@ def _outliers(x: Array, traits: Array, chunk: Chunk, *_: object) -> None:
 
 
 def _offset(x: Array, traits: Array, _chunk: Chunk, _layout: Layout, dtype: torch.dtype) -> None:
-    """As far out as the dtype can go and still tell the values apart."""
+    """An offset of 10,000, or less where the dtype could no longer tell the values apart."""
     x += min(10_000, round(0.25 / torch.finfo(dtype).eps)) + 4 * traits[:, [0]]
 
 

@@ -48,6 +48,4 @@ class Kernel(Protocol):
 
 def kernel_for(x: Tensor, *, differentiable: bool = False) -> Kernel:
     """The fastest kernel for `x`'s device or, if asked, the one that autograd can follow."""
-    if x.is_cpu and not differentiable:
-        return cpu
-    return portable
+    return cpu if x.is_cpu and not differentiable else portable

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import torch
 
-CHUNK_VALUES = 2**18
+CHUNK_VALUES = 2**18  # A megabyte of float32, which stays in a core's own cache.
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -45,6 +45,11 @@ def chunks(height: int, width: int) -> tuple[Chunk, ...]:
         for top in range(0, height, step)
         for i, left in enumerate(range(0, width, CHUNK_VALUES))
     )
+
+
+def row_blocks(height: int, width: int) -> list[slice]:
+    """The same cut, for work that needs whole rows however long they are."""
+    return [chunk.rows for chunk in chunks(height, min(width, CHUNK_VALUES))]
 
 
 def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:

@@ -7,6 +7,7 @@ Kernels are serial and release the GIL; `chunks` spreads them over threads. Numb
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,16 +17,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _compile(function: F, fastmath: set[str], *, inline: bool) -> F:
-    options: Any = {
-        "nogil": True,
-        "error_model": "numpy",
-        "fastmath": fastmath,
-        "forceinline": inline,
-    }
+    jit: Any = partial(numba.njit, nogil=True, error_model="numpy", fastmath=fastmath)
     try:
-        return cast(F, numba.njit(cache=not inline, **options)(function))
+        return cast(F, jit(function, forceinline=inline, cache=not inline))
     except RuntimeError:  # No folder is writable, so every process compiles afresh.
-        return cast(F, numba.njit(**options)(function))
+        return cast(F, jit(function, forceinline=inline))
 
 
 def kernel(function: F) -> F:
@@ -63,8 +59,7 @@ class _Announcer(event.Listener):
 
     def on_start(self, started: Any) -> None:
         if not self.depth and (say := _audience.get()):
-            function = started.data["dispatcher"].py_func
-            say(function.__name__.lstrip("_"))
+            say(started.data["dispatcher"].py_func.__name__.lstrip("_"))
         self.depth += 1
 
     def on_end(self, ended: Any) -> None:

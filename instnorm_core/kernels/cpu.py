@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from instnorm_core.kernels import loops
-from instnorm_core.kernels.chunks import CHUNK_VALUES, Chunk, chunks, in_threads, pieces
+from instnorm_core.kernels.chunks import CHUNK_VALUES, chunks, in_threads, pieces, row_blocks
 from instnorm_core.kernels.formats import FLOAT64_BOUND, Array, as_floats, as_tensor, stored
 from instnorm_core.kernels.outputs import allocate
 from instnorm_core.kernels.strides import contiguous
 
 _CACHED_VALUES = 2**21  # A group up to this long is still in the last cache when it is read again.
+_ENOUGH_GROUPS = 8  # With this many, whole groups keep the threads evenly busy.
 _NO_AFFINE = np.array([[1.0, 0.0]])
 
 
@@ -29,10 +30,10 @@ def normalize(
     width = source.shape[1]
     if source.size <= CHUNK_VALUES:
         loops.normalize(source, target, 0, eps, affine)
-    elif width <= CHUNK_VALUES or (width <= _CACHED_VALUES and groups >= 8):
+    elif width <= CHUNK_VALUES or (width <= _CACHED_VALUES and groups >= _ENOUGH_GROUPS):
         in_threads(
-            lambda t: loops.normalize(source[t.rows], target[t.rows], t.rows.start, eps, affine),
-            chunks(groups, min(width, CHUNK_VALUES)),
+            lambda rows: loops.normalize(source[rows], target[rows], rows.start, eps, affine),
+            row_blocks(groups, width),
         )
     else:
         _write_rows(source, target, _describe_rows(source, eps), eps, affine)
@@ -43,15 +44,14 @@ def backward(
     x: Tensor, dy: Tensor, groups: int, eps: float, weight: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     source, target, dx = _matrices(contiguous(x), groups)
-    incoming, affine = _matrix(dy, groups), _affine(weight, None)
-    described, sums = _describe_rows(source, eps), np.empty((groups, 2))
-
-    def work(chunk: Chunk) -> None:
-        x, dy, dx, own, out = (a[chunk.rows] for a in (source, incoming, target, described, sums))
-        loops.backward(x, dy, dx, own, out, chunk.rows.start, eps, affine)
-
-    in_threads(work, chunks(groups, min(source.shape[1], CHUNK_VALUES)))
-    return dx, torch.from_numpy(sums[:, 0]), torch.from_numpy(sums[:, 1])
+    incoming, described = _matrix(dy, groups), _describe_rows(source, eps)
+    gamma = np.resize(_affine(weight, None)[:, 0], groups)
+    parts = in_threads(
+        lambda r: loops.backward(source[r], incoming[r], target[r], described[r], eps, gamma[r]),
+        row_blocks(*source.shape),
+    )
+    along, total = torch.from_numpy(np.concatenate(parts)).T
+    return dx, along, total
 
 
 def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
@@ -72,9 +72,9 @@ def rescale(
 
 def histogram(x: Tensor, shift: Array, scale: Array, offset: Array, bins: int) -> Array:
     source = _matrix(x, len(shift))
-    lines = np.column_stack([shift, scale, offset])
+    mapping = np.column_stack([shift, scale, offset])
     counts = in_threads(
-        lambda t: loops.tally(source[t.where], lines[t.rows], bins), chunks(*source.shape)
+        lambda c: loops.histogram(source[c.where], mapping[c.rows], bins), chunks(*source.shape)
     )
     return np.array(counts).sum(axis=0)  # type: ignore[no-any-return]
 
@@ -96,33 +96,24 @@ def _affine(weight: Tensor | None, bias: Tensor | None) -> Array:
     """A (weight, bias) row per channel."""
     if weight is None and bias is None:
         return _NO_AFFINE
-    columns = (
-        1.0 if weight is None else as_floats(weight),
-        0.0 if bias is None else as_floats(bias),
-    )
-    affine = np.empty((np.broadcast(*columns).size, 2))
-    affine[:, 0], affine[:, 1] = columns
+    gamma = 1.0 if weight is None else as_floats(weight)
+    beta = 0.0 if bias is None else as_floats(bias)
+    affine = np.empty((np.broadcast(gamma, beta).size, 2))
+    affine[:, 0], affine[:, 1] = gamma, beta
     return affine
 
 
 def _write_rows(x: Array, y: Array, described: Array, eps: float, affine: Array) -> None:
-    def write(chunk: Chunk) -> None:
-        loops.write(
-            x[chunk.where],
-            y[chunk.where],
-            described[chunk.rows],
-            chunk.rows.start,
-            eps,
-            affine,
-        )
-
-    in_threads(write, chunks(*x.shape))
+    in_threads(
+        lambda c: loops.write(x[c.where], y[c.where], described[c.rows], c.rows.start, eps, affine),
+        chunks(*x.shape),
+    )
 
 
 def _describe_rows(x: Array, eps: float) -> Array:
     height, width = x.shape
     parts = np.empty((pieces(width), height, 4))
     in_threads(
-        lambda t: loops.describe(x[t.where], parts[t.piece, t.rows], eps), chunks(height, width)
+        lambda c: loops.describe(x[c.where], parts[c.piece, c.rows], eps), chunks(height, width)
     )
     return parts[0] if len(parts) == 1 else loops.merge(parts, width)

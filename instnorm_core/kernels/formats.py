@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-# In rounding units. The reference has no more digits than float64 input, so its own error counts.
+# In rounding units. For float64 input the reference is no more precise, so its error is included.
 FLOAT64_BOUND = 64
 
 _instruction: Callable[..., Callable[..., Any]] = intrinsic
@@ -85,7 +85,7 @@ def narrow(_typing: Any, value: Any, array: Any) -> Any:
 
 @_instruction
 def working(_typing: Any, value: Any, array: Any) -> Any:
-    """A float in the format that has digits to spare for `array`: float32 for 16 bits."""
+    """A float in the format used to compute on `array`: float32 for 16 bits, or else float64."""
     result = types.float32 if array.dtype.bitwidth == 16 else types.float64
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:

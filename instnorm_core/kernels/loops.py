@@ -16,11 +16,12 @@ from instnorm_core.kernels.formats import Array, narrow, widen, working
 
 _RUN = 2048  # Sums restart this often, so that their rounding doesn't grow with the group.
 _BATCH = 64  # Short groups go in batches, which overlaps their square roots and divisions.
+_LARGEST_FLOAT32 = 3e38
 
 
 @kernel
 def merge(parts: Array, width: int) -> Array:
-    """Whole rows' descriptions from those of their pieces."""
+    """Combine the descriptions of each row's pieces into one for the whole row."""
     described = np.empty(parts.shape[1:])
     for row in range(len(described)):
         unit = parts[:, row, 0].min()
@@ -33,8 +34,7 @@ def merge(parts: Array, width: int) -> Array:
             share = size / seen
             residual += share * step
             var += share * (parts[piece, row, 3] * ratio * ratio - var + (1 - share) * step * step)
-        described[row, 0], described[row, 1] = unit, shift
-        described[row, 2], described[row, 3] = residual, var
+        described[row] = unit, shift, residual, var
     return described
 
 
@@ -50,7 +50,8 @@ def normalize(x: Array, y: Array, top: int, eps: float, affine: Array) -> None:
 
 @kernel
 def describe(x: Array, described: Array, eps: float) -> None:
-    # The working format's safe range for squares, and by what factor it can afford to cancel.
+    # Squares are safe from 1 / reach to reach. A variance is accurate enough while the squared
+    # residual that was subtracted from it is at most `slack` times as large.
     reach = 1e30 if x.itemsize == 2 else 1e280
     slack = 16.0 if x.itemsize == 2 else 1024.0 if x.itemsize == 4 else 0.0
     for row in range(len(x)):
@@ -74,11 +75,11 @@ def write(x: Array, y: Array, described: Array, top: int, eps: float, affine: Ar
     channel = top % len(affine)
     for row in range(len(x)):
         unit, shift = working(described[row, 0], x), working(described[row, 1], x)
-        spread = described[row, 3] + eps * unit * unit
-        scale = 0.0 if spread == 0 else affine[channel, 0] / math.sqrt(spread)
+        padded_var = described[row, 3] + eps * unit * unit
+        scale = 0.0 if padded_var == 0 else affine[channel, 0] / math.sqrt(padded_var)
         offset = affine[channel, 1] - (described[row, 1] - shift + described[row, 2]) * scale
         if x.itemsize == 2:  # An infinite scale would turn a constant group's zeros into NaN.
-            scale = min(max(scale, -3e38), 3e38)
+            scale = min(max(scale, -_LARGEST_FLOAT32), _LARGEST_FLOAT32)
         a, b = working(scale, x), working(offset, x)
         for i in range(x.shape[1]):
             y[row, i] = narrow(_deviation(x, row, i, unit, shift) * a + b, y)
@@ -86,30 +87,21 @@ def write(x: Array, y: Array, described: Array, top: int, eps: float, affine: Ar
 
 
 @kernel
-def backward(
-    x: Array,
-    dy: Array,
-    dx: Array,
-    described: Array,
-    sums: Array,
-    top: int,
-    eps: float,
-    affine: Array,
-) -> None:
-    width = x.shape[1]
+def backward(x: Array, dy: Array, dx: Array, described: Array, eps: float, weight: Array) -> Array:
+    """Fill `dx`, and return each row's sums of dy * xhat and of dy."""
+    width, sums = x.shape[1], np.empty((len(x), 2))
     for row in range(len(x)):
-        unit, shift = described[row, 0], described[row, 1]
-        residual, var = described[row, 2], described[row, 3]
+        unit, shift, residual, var = described[row]
         scale = 1 / math.sqrt(var + eps * unit * unit) if var else 0.0
         rstd = scale * unit if var or not eps else 1 / math.sqrt(eps)
         total, moment = _gradient_sums(x, dy, row, unit, shift)
         along = (moment - residual * total) * scale
         sums[row, 0], sums[row, 1] = along, total
-        gain = affine[(top + row) % len(affine), 0] * rstd
-        mean, slope = total / width, scale * along / width
+        gain, mean, slope = weight[row] * rstd, total / width, scale * along / width
         for i in range(width):
             centred = _deviation(x, row, i, unit, shift) - residual
             dx[row, i] = narrow(gain * (widen(dy[row, i]) - mean - centred * slope), dx)
+    return sums
 
 
 @summation
@@ -122,11 +114,11 @@ def _gradient_sums(x: Array, dy: Array, row: int, unit: float, shift: float) -> 
 
 
 @kernel
-def tally(x: Array, lines: Array, bins: int) -> Array:
+def histogram(x: Array, mapping: Array, bins: int) -> Array:
     counts = np.zeros(bins + 4, np.int64)
     slots = np.empty(min(x.shape[1], _RUN), np.uint32)
     for row in range(len(x)):
-        shift, scale, offset = lines[row, 0], lines[row, 1], lines[row, 2]
+        shift, scale, offset = mapping[row]
         for start in range(0, x.shape[1], _RUN):
             length = min(_RUN, x.shape[1] - start)
             for i in range(length):  # Finding slots vectorizes; counting them doesn't.

@@ -1,4 +1,4 @@
-"""Memory to put results in. Fresh pages cost as much as the kernel that fills them."""
+"""Memory for results. It is reused, since faulting in new pages takes as long as filling them."""
 
 import math
 import weakref
@@ -11,14 +11,14 @@ import numpy as np
 from instnorm_core.kernels.formats import Array
 
 _CACHE_LINE_BYTES = 64
-_ALIGNED_BYTES = 2**18
+_ALIGNED_BYTES = 2**18  # Below this, aligning an array takes longer than it saves.
 _REUSED_BYTES = range(2**24, 2**28 + 1)  # malloc reuses smaller blocks by itself.
 
 _spare: deque[Array] = deque(maxlen=1)
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """An empty array, in the memory of the last large one if that is dropped and fits exactly."""
+    """An empty array. It reuses the last large one that was freed, if that has the same size."""
     values = math.prod(shape)
     size = values * dtype.itemsize
     if size < _ALIGNED_BYTES:
@@ -32,7 +32,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 
 def _memory(size: int) -> Array:
-    """NumPy asks for huge pages, where torch's large outputs pay for many more page faults."""
+    """From NumPy, which asks for huge pages. torch doesn't, and has many more page faults."""
     with suppress(IndexError):
         if size >= _REUSED_BYTES.start and len(spare := _spare.pop()) == size:
             return spare

@@ -20,7 +20,7 @@ _EXPONENT_BITS = {
 
 
 class _Centred(NamedTuple):
-    """Rows less `shift`, in multiples of `unit`. What is left has mean `residual`."""
+    """`deviations` is x / unit - shift. Its mean is `residual`, and its variance is `var`."""
 
     deviations: Tensor
     unit: Tensor
@@ -29,9 +29,9 @@ class _Centred(NamedTuple):
     var: Tensor
 
     def std(self, eps: float) -> Tensor:
-        spread = self.var + (torch.full_like(self.unit, eps**0.5) / self.unit).square()
-        # A constant group has no spread to divide by, or only an eps too small for its unit.
-        return torch.where(spread < torch.finfo(self.deviations.dtype).tiny, 1, spread).sqrt()
+        padded = self.var + (torch.full_like(self.unit, eps**0.5) / self.unit).square()
+        # A constant group would divide by 0 where eps is 0, or vanishes beside the group's unit.
+        return torch.where(padded < torch.finfo(self.deviations.dtype).tiny, 1, padded).sqrt()
 
 
 def error_bound(dtype: torch.dtype) -> float:
@@ -42,7 +42,9 @@ def normalize(
     x: Tensor, groups: int, eps: float, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     centred = _centre(x, groups, smallest_unit=eps**0.5)
-    return _like(x, _line(centred.deviations, centred.residual, centred.std(eps), weight, bias))
+    return _like(
+        x, _standardize(centred.deviations, centred.residual, centred.std(eps), weight, bias)
+    )
 
 
 def backward(
@@ -51,16 +53,13 @@ def backward(
     """dx = weight * rstd * (dy - mean(dy) - xhat * mean(dy * xhat)), for the normalized xhat."""
     centred = _centre(x, groups, smallest_unit=eps**0.5)
     std = centred.std(eps)
-    xhat = _line(centred.deviations, centred.residual, std, None, None)
+    xhat = _standardize(centred.deviations, centred.residual, std, None, None)
     std = torch.where(centred.var == 0, eps**0.5 or torch.inf, std * centred.unit)
     dy = dy.reshape(groups, -1).to(xhat.dtype)
     along, total = (dy * xhat).sum(1, keepdim=True), dy.sum(1, keepdim=True)
     size = xhat.shape[1]
-    return (
-        _like(x, _line(dy - xhat * (along / size), total / size, std, weight, None)),
-        along,
-        total,
-    )
+    dx = _standardize(dy - xhat * (along / size), total / size, std, weight, None)
+    return _like(x, dx), along, total
 
 
 def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
@@ -75,14 +74,14 @@ def rescale(
     rows = x.reshape(len(mean), -1).to(widest(x))
     mean, var = (column.to(rows)[:, None] for column in (mean, var))
     std = torch.where(var + eps == 0, torch.inf, (var + eps).sqrt())
-    return _like(x, _line(rows - mean, torch.zeros_like(mean), std, weight, bias))
+    return _like(x, _standardize(rows - mean, torch.zeros_like(mean), std, weight, bias))
 
 
 def histogram(x: Tensor, shift: Array, scale: Array, offset: Array, bins: int) -> Array:
     rows = x.reshape(len(shift), -1)
     rounded = torch.tensor(shift, dtype=widest(x)).numpy()
-    lines = rounded, scale, offset + (rounded - shift) * scale
-    a, b, c = (torch.tensor(line, dtype=widest(x), device=x.device)[:, None] for line in lines)
+    mapping = rounded, scale, offset + (rounded - shift) * scale
+    a, b, c = (torch.tensor(part, dtype=widest(x), device=x.device)[:, None] for part in mapping)
     counts = torch.zeros(bins + 4, dtype=torch.int64, device=x.device)
     for chunk in chunks(*rows.shape):
         values = rows[chunk.where]
@@ -115,7 +114,7 @@ def _centre(x: Tensor, groups: int, smallest_unit: float) -> _Centred:
 
 
 def _mean(rows: Tensor) -> Tensor:
-    """Each row's mean, without the rounding that a sum gathers after a large term.
+    """Each row's mean, without the rounding error that a plain sum builds up after a large term.
 
     Every value is split at one bit position. The upper parts then add up exactly, in any order.
     """
@@ -127,12 +126,12 @@ def _mean(rows: Tensor) -> Tensor:
 
 
 def _power_of_two(values: Tensor) -> Tensor:
-    """Round down to one. Apple GPUs have no frexp."""
+    """Round down to a power of two by clearing the mantissa, since Apple GPUs have no frexp."""
     integers, mask = _EXPONENT_BITS[values.dtype]
     return (values.view(integers) & mask).view(values.dtype)
 
 
-def _line(
+def _standardize(
     rows: Tensor, centre: Tensor, std: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     """(rows - centre) / std * weight + bias, in one pass over the rows."""

@@ -8,7 +8,7 @@ from instnorm_core.kernels.compiler import kernel
 from instnorm_core.kernels.formats import Array, as_tensor, stored
 from instnorm_core.kernels.outputs import allocate
 
-_CACHED_VALUES = 8192
+_BLOCK_VALUES = 8192  # What the first-level cache holds.
 
 
 def contiguous(x: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def _transpose(source: Array, target: Array, start: int, stop: int) -> None:
     _, pixels, channels = source.shape
     while start < stop:
         sample, first = divmod(start, pixels)
-        count = min(max(16, _CACHED_VALUES // channels), pixels - first, stop - start)
+        count = min(max(16, _BLOCK_VALUES // channels), pixels - first, stop - start)
         for channel in range(channels):
             for i in range(count):
                 pixel = np.uint64(first + i)

@@ -13,9 +13,7 @@ from torch import Tensor
 from instnorm_core.kernels import kernel_for
 from instnorm_core.kernels.formats import Array, as_floats
 from instnorm_core.kernels.strides import contiguous
-from instnorm_core.norm.inputs import (
-    float_tensor,
-)
+from instnorm_core.norm.inputs import float_tensor
 from instnorm_core.norm.layer import Layer, Options
 from instnorm_core.norm.layout import layout_of
 from instnorm_core.norm.normalization import Stats, instance_norm
@@ -23,13 +21,13 @@ from instnorm_core.norm.normalization import Stats, instance_norm
 P = ParamSpec("P")
 Result = TypeVar("Result")
 
-_RESULTS_KEPT = 6
+_RESULTS_KEPT = 6  # For each function: enough to go back and forth between a page's views.
 
 
 def remembered(
     compute: Callable[Concatenate["Case", P], Result],
 ) -> Callable[Concatenate["Case", P], Result]:
-    """Keep a function's last few results on the case, so that they go when the case goes."""
+    """Keep a function's last few results on the case, so that they are freed with it."""
 
     @wraps(compute)
     def recall(case: "Case", /, *args: P.args, **kwargs: P.kwargs) -> Result:
@@ -70,13 +68,8 @@ class Case:
     def options(self) -> Options:
         """The keyword arguments that give another tensor this case's settings."""
         layer = self.layer
-        return Options(
-            batched=layer.batched,
-            eps=layer.eps,
-            weight=layer.weight,
-            bias=layer.bias,
-            running=self.running,
-        )
+        affine = Options(weight=layer.weight, bias=layer.bias)
+        return affine | Options(batched=layer.batched, eps=layer.eps, running=self.running)
 
     @property
     def parameters(self) -> dict[str, Array]:

@@ -1,6 +1,6 @@
 """What callers pass, checked and turned into tensors."""
 
-import math
+import sys
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,33 +50,32 @@ def float_tensor(x: Array | Tensor) -> Tensor:
 
 def from_array(x: Array) -> Tensor:
     """Any numeric array as a tensor, copied only if torch can't address it."""
-    flags = x.flags
-    if not (
-        x.dtype.isnative
-        and flags.aligned
-        and all(s >= 0 and s % x.itemsize == 0 for s in x.strides)
-    ):
+    whole_steps = all(stride >= 0 and stride % x.itemsize == 0 for stride in x.strides)
+    if not (x.dtype.isnative and x.flags.aligned and whole_steps):
         x = x.astype(x.dtype.newbyteorder("="), order="C")
     # from_numpy warns about read-only arrays, although nothing here writes to its input.
     return torch.from_numpy(x) if x.flags.writeable else from_dlpack(x)
 
 
 def like(result: Tensor, x: Values) -> Values:
-    """An array for an array, a tensor for a tensor."""
-    if isinstance(x, Tensor):
-        return result
-    return result.numpy(force=True)
+    """`result` as an array if `x` is one, and otherwise as it is."""
+    return result if isinstance(x, Tensor) else result.numpy(force=True)
 
 
 def checked_eps(eps: Any) -> float:
+    if not is_between(eps, 0, sys.float_info.max):
+        raise InstNormError(
+            f"eps must be a finite number, 0 or more, but got {eps!r}. torch's default is 1e-5."
+        )
+    return float(eps)
+
+
+def is_between(value: Any, low: float, high: float) -> bool:
+    """Whether `value` is a single number from `low` to `high`."""
     try:
-        if 0 <= eps < math.inf:
-            return float(eps)
-    except (TypeError, ValueError, RuntimeError):
-        pass
-    raise InstNormError(
-        f"eps must be a finite number, 0 or more, but got {eps!r}. torch's default is 1e-5."
-    )
+        return bool(low <= value) and float(value) <= high
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        return False
 
 
 def per_channel(name: str, values: PerChannel, channels: int) -> Tensor | None:
@@ -88,9 +87,8 @@ def per_channel(name: str, values: PerChannel, channels: int) -> Tensor | None:
         try:
             values = torch.from_numpy(np.array(values, dtype=np.float64))
         except (TypeError, ValueError):
-            raise InstNormError(
-                f"{rule}, but got a {type(values).__name__} that isn't numbers."
-            ) from None
+            got = type(values).__name__
+            raise InstNormError(f"{rule}, but got a {got} that isn't numbers.") from None
     if values.shape != (channels,):
         raise InstNormError(
             f"{rule}, but got shape {tuple(values.shape)}. Flatten it, or check `batched`, "

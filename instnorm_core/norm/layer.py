@@ -23,7 +23,7 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Layer:
-    """`running` holds a tracking layer's buffers, as they were before the call."""
+    """One layer's settings. `running` holds a tracking layer's buffers from before the call."""
 
     batched: bool = True
     eps: float = 1e-5
@@ -44,14 +44,9 @@ class Layer:
             running = Stats(*map(as_floats, checked_running(self.running, layout.channels)))
         if self.applied_running is None:
             require_spread(layout)
-        weight, bias = (
-            None if values is None else as_floats(values)
-            for values in (
-                per_channel("weight", self.weight, layout.channels),
-                per_channel("bias", self.bias, layout.channels),
-            )
-        )
-        return replace(self, eps=checked_eps(self.eps), weight=weight, bias=bias, running=running)
+        given = {n: per_channel(n, getattr(self, n), layout.channels) for n in ("weight", "bias")}
+        affine: Any = {name: as_floats(p) for name, p in given.items() if p is not None}
+        return replace(self, eps=checked_eps(self.eps), running=running, **affine)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (

@@ -6,7 +6,7 @@ from math import prod
 
 from instnorm_core.errors import InstNormError
 
-MAX_VALUES = 2**28
+MAX_VALUES = 2**28  # 2 GiB of float64, which is also the largest file.
 SPATIAL_AXES = {1: "L", 2: "HW", 3: "DHW"}
 
 
@@ -53,14 +53,11 @@ def layout_of(shape: tuple[int, ...], batched: bool = True) -> Layout:
     shape = tuple(shape)
     leading = 2 if batched else 1
     if len(shape) - leading not in SPATIAL_AXES:
-        if batched:
-            rule = "Batched input is (N, C, L), (N, C, H, W) or (N, C, D, H, W)"
-        else:
-            rule = "Unbatched input is (C, L), (C, H, W) or (C, D, H, W)"
+        kind, n = ("Batched", "N, ") if batched else ("Unbatched", "")
+        rule = f"{kind} input is ({n}C, L), ({n}C, H, W) or ({n}C, D, H, W)"
+        fix = "Reshape it to one of these."
         if len(shape) == (2 if batched else 5):
             fix = f"If it has {'no' if batched else 'a'} batch axis, use batched={not batched}."
-        else:
-            fix = "Reshape it to one of these."
         raise InstNormError(f"{rule}, but got shape {shape}. {fix}")
     samples, channels = shape[0] if batched else 1, shape[leading - 1]
     spatial = shape[leading:]

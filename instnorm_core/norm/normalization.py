@@ -44,10 +44,17 @@ def instance_norm(
 ) -> Values:
     """Normalize each channel of each sample by its own mean and variance.
 
-    `x` is (N, C, ...) or, with `batched=False`, (C, ...), with one to three spatial axes. The
-    result has its kind, shape, dtype and device. `weight` and `bias` have a number per channel.
-    With `running`, a (mean, var) pair of the same shape, those statistics are used instead of
-    the input's, as in a tracking module's eval mode.
+    Args:
+        x: A float array or tensor, (N, C, ...), with one to three spatial axes.
+        batched: False if `x` is one sample, (C, ...).
+        eps: Added to the variance. Finite, and 0 or more.
+        weight: γ, a number per channel.
+        bias: β, a number per channel.
+        running: A (mean, var) pair with a number per channel, which is used in place of the
+            input's statistics, as in a tracking module's eval mode.
+
+    Returns:
+        An array for an array and a tensor for a tensor, of `x`'s shape, dtype and device.
     """
     tensor = float_tensor(x)
     layout = layout_of(tensor.shape, batched)
@@ -59,13 +66,11 @@ def instance_norm(
     if not layout.size:
         y = tensor + sum(p.sum().to(tensor) for p in (weight, bias) if p is not None)
     elif running is not None:
-        mean, var = (
-            part.repeat(layout.samples) for part in checked_running(running, layout.channels)
+        mean, var = (p.repeat(layout.samples) for p in checked_running(running, layout.channels))
+        followed = bool(_derivatives(tensor, weight, bias, mean, var))
+        y = kernel_for(tensor, differentiable=followed).rescale(
+            tensor, mean, var, eps, weight, bias
         )
-        kernel = kernel_for(
-            tensor, differentiable=bool(_derivatives(tensor, weight, bias, mean, var))
-        )
-        y = kernel.rescale(tensor, mean, var, eps, weight, bias)
     elif (mode := _derivatives(tensor, weight, bias)) == "reverse":
         y = Normalize.apply(tensor, weight, bias, layout, eps)  # type: ignore[no-untyped-call]
     else:
@@ -77,7 +82,11 @@ def instance_norm(
 def group_stats(x: Values, *, batched: bool = True) -> Stats:
     """Each group's mean and biased variance, shaped (N, C), or (C,) when unbatched.
 
-    They are float64 (float32 on Apple GPUs), because a variance can outgrow its input's dtype.
+    They are float64 (float32 on Apple GPUs), because a variance can overflow its input's dtype.
+
+    Args:
+        x: An array or a tensor, as for `instance_norm`.
+        batched: Whether `x` has a batch axis.
     """
     tensor = float_tensor(x)
     layout = layout_of(tensor.shape, batched)
@@ -92,7 +101,7 @@ def group_stats(x: Values, *, batched: bool = True) -> Stats:
 
 
 def _derivatives(*tensors: Tensor | None) -> str:
-    """Which mode of autograd follows these tensors, if any. Numba's loops would lose it."""
+    """Which mode of autograd follows these tensors, if any. It can't follow Numba's loops."""
     mode = ""
     for tensor in tensors:
         if tensor is None:

@@ -15,9 +15,9 @@ def reference(
     """y = weight * (x - mean) / sqrt(var + eps) + bias, over each channel of each sample."""
     x = np.asarray(x, dtype=np.float64)
     groups = x.reshape(*x.shape[: 2 if batched else 1], -1)
-    with np.errstate(invalid="ignore"):  # A NaN or an infinity spoils its group, quietly.
+    with np.errstate(invalid="ignore"):  # A NaN or an infinity makes its whole group NaN.
         centred = groups - groups.mean(axis=-1, keepdims=True)
-        centred -= centred.mean(axis=-1, keepdims=True)  # What rounding the mean left behind.
+        centred -= centred.mean(axis=-1, keepdims=True)  # Removes the first mean's rounding error.
         var = (centred**2).mean(axis=-1, keepdims=True)
         y = np.where(var + eps == 0, 0.0, centred / np.sqrt(var + eps))
     if weight is not None:

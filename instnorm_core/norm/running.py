@@ -1,17 +1,15 @@
 """The running statistics that a tracking layer keeps in training, for use in eval mode.
 
-For channel c, with M values in each of the batch's N instances:
+For channel c, with M values in each of the batch's N groups:
 
     running_mean = (1 - momentum) * running_mean + momentum * average over N of mean
     running_var  = (1 - momentum) * running_var  + momentum * average over N of var * M / (M - 1)
 """
 
-from typing import Any
-
 import torch
 
 from instnorm_core.errors import InstNormError
-from instnorm_core.norm.inputs import Values, checked_running, float_tensor, like
+from instnorm_core.norm.inputs import Values, checked_running, float_tensor, is_between, like
 from instnorm_core.norm.layout import layout_of
 from instnorm_core.norm.normalization import Stats, group_stats
 
@@ -21,13 +19,24 @@ def update_running_stats(
 ) -> Stats:
     """The running mean and variance after one more training batch. Nothing is changed in place.
 
-    `running=None` is a fresh module's 0 and 1. `momentum=None` counts as 0, as in torch's
-    InstanceNorm modules, whereas its BatchNorm would average. The result has a number per
-    channel, of `x`'s kind and on its device, in the precision of `group_stats`.
+    Args:
+        running: The (mean, var) pair so far. None stands for a fresh module's 0 and 1.
+        x: The batch, as for `instance_norm`.
+        momentum: The new batch's share, from 0 to 1. None counts as 0, as in torch's InstanceNorm
+            modules, whereas its BatchNorm would average all batches.
+        batched: Whether `x` has a batch axis.
+
+    Returns:
+        A number per channel, of `x`'s kind and on its device, in the precision of `group_stats`.
     """
     tensor = float_tensor(x).detach()
     layout = layout_of(tensor.shape, batched)
-    share = _checked_momentum(momentum)
+    if not (momentum is None or is_between(momentum, 0, 1)):
+        raise InstNormError(
+            f"momentum must be a number from 0 to 1, or None, but got {momentum!r}. "
+            "It is the new batch's share, and torch's default is 0.1."
+        )
+    share = float(momentum or 0)
     if not layout.samples:
         raise InstNormError(
             f"Running statistics need a batch of at least 1 sample, but got {layout}. "
@@ -43,15 +52,3 @@ def update_running_stats(
     new = mean, var * (layout.group_size / (layout.group_size - 1))
     blended = ((1 - share) * a.detach().to(b) + share * b for a, b in zip(old, new, strict=True))
     return Stats(*(like(part, x) for part in blended))
-
-
-def _checked_momentum(momentum: Any) -> float:
-    try:
-        if momentum is None or 0 <= momentum <= 1:
-            return float(momentum or 0)
-    except (TypeError, ValueError, RuntimeError):
-        pass
-    raise InstNormError(
-        f"momentum must be a number from 0 to 1, or None, but got {momentum!r}. "
-        "It is the new batch's share, and torch's default is 0.1."
-    )

@@ -31,7 +31,7 @@ def npy(file: BinaryIO) -> Entries:
     while start < size:
         file.seek(start)
         shape, dtype = _npy_header(file)
-        require_real(dtype)  # A pickle's length is unknown.
+        require_real(dtype)  # An array of objects is a pickle, whose length is unknown.
         found.append(Entry(shape, partial(read, start)))
         start = file.tell() + prod(shape) * dtype.itemsize
     if start > size:
@@ -48,7 +48,7 @@ def npz(file: BinaryIO) -> Entries:
             require_real(dtype)
             with archive.open(member) as stream:
                 values = _npy_values(stream)
-                if stream.read(1):  # Only the end of a member checks its checksum.
+                if stream.read(1):  # Reading to the end makes zipfile verify the checksum.
                     raise ValueError(f"{member} is longer than its header says")
             return values
 
@@ -94,7 +94,7 @@ def safetensors(file: BinaryIO) -> Entries:
 
 @contextmanager
 def _path_of(file: BinaryIO) -> Iterator[str]:
-    """safetensors reads single tensors only from a path, so an upload gets one until it is open."""
+    """safetensors reads single tensors only from a path, so an upload is copied to one."""
     if isinstance(file, io.BufferedReader) and isinstance(file.name, str):
         yield file.name
         return

@@ -62,5 +62,5 @@ def _from_torch(tensor: Tensor, notes: Notes) -> Tensor:
         notes.append(f"{verb} from {stored} to float32.")
         tensor = tensor.dequantize() if tensor.is_quantized else tensor.float()
     tensor = tensor.detach().resolve_neg().contiguous()
-    # A slice would keep all that it was cut from in memory.
+    # A slice would keep the whole tensor that it was cut from in memory.
     return tensor.clone() if tensor.untyped_storage().nbytes() > tensor.nbytes else tensor

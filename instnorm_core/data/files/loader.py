@@ -30,7 +30,7 @@ class Loaded:
     notes: tuple[str, ...] = ()
     layer: Layer | None = None  # Where the tensor was captured as a layer's input.
     knows_axes: bool = False  # The format says which axis is which, as an image's does.
-    # Unlike `id`, never given to a later tensor.
+    # Identifies this tensor. Python's `id` could be reused for a later one.
     token: str = field(default_factory=lambda: uuid4().hex, init=False)
 
 
@@ -87,17 +87,16 @@ class TensorFile:
 
 
 def load_tensor(path: str | os.PathLike[str], *, key: str | None = None) -> Tensor:
-    """A file's tensor, as floats on the CPU. `key` picks one where the file holds several.
+    """A file's tensor, as floats on the CPU.
 
     Arrays keep their stored shape; images and volumes come as (1, C, ...). No pickled code runs.
+
+    Args:
+        path: The file, in one of the formats that docs/files.md lists.
+        key: Which array to read, where the file holds several.
     """
     with open_path(path) as file:
-        return read_tensor(file, Path(path).name, key).tensor
-
-
-def read_tensor(file: BinaryIO, name: str, key: str | None = None) -> Loaded:
-    """The same for an open file, whose `name` gives the format, and with notes."""
-    return TensorFile(file, name).read(key)
+        return TensorFile(file, Path(path).name).read(key).tensor
 
 
 def open_path(path: str | os.PathLike[str]) -> BinaryIO:

@@ -41,7 +41,7 @@ def nifti(file: BinaryIO | gzip.GzipFile) -> Entries:
                 f"Its {stored.name} values became {voxels.dtype}, with the header's slope of "
                 f"{number(proxy.slope, 6)} and intercept of {number(proxy.inter, 6)}."
             )
-        file.seek(2**24, io.SEEK_CUR)  # Only the end of a gzip file checks its checksum.
+        file.seek(2**24, io.SEEK_CUR)  # Reading to the end makes gzip verify the checksum.
         if volumes > 1:
             notes.append(f"Its {volumes:,} volumes are the channels.")
         return np.moveaxis(voxels.reshape(*spatial, -1, order="F"), -1, 0)[None]
@@ -50,7 +50,7 @@ def nifti(file: BinaryIO | gzip.GzipFile) -> Entries:
 
 
 def _header(file: BinaryIO | gzip.GzipFile) -> Any:
-    """The fixed part alone: the extensions after it can be of any size."""
+    """Read only the header's fixed part, since the extensions after it can be of any size."""
     from nibabel.nifti1 import Nifti1Header
     from nibabel.nifti2 import Nifti2Header
 

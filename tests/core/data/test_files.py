@@ -22,7 +22,7 @@ from PIL import Image, ImageOps
 
 from instnorm_core import InstNormError, instance_norm
 from instnorm_core.data.axes import Reading, readings, showable
-from instnorm_core.data.files import EXTENSIONS, TensorFile, entry, load_tensor, read_tensor
+from instnorm_core.data.files import EXTENSIONS, TensorFile, entry, load_tensor
 from instnorm_core.data.settings import Settings, Source
 from instnorm_core.norm.inputs import DTYPES
 from instnorm_core.norm.layer import Layer
@@ -241,7 +241,7 @@ def test_a_large_array_is_held_once(tmp_path):
     for file in (io.BytesIO(saved(np.save, x)), (tmp_path / "a.npy").open("rb")):
         with file:
             tracemalloc.start()
-            read_tensor(file, "a.npy")
+            TensorFile(file, "a.npy").read()
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
         assert x.nbytes <= peak < 1.1 * x.nbytes

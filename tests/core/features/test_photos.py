@@ -8,7 +8,7 @@ from PIL import Image
 from torch.nn import functional
 
 from instnorm_core import InstNormError
-from instnorm_core.data.files import Loaded, read_tensor
+from instnorm_core.data.files import Loaded, TensorFile
 from instnorm_core.data.photos import CREDITS, FRAME, as_photo, photo_batch
 from instnorm_core.features.photos.edits import (
     Lighting,
@@ -114,7 +114,7 @@ def test_a_picture_shows_the_photo(case):
 def test_any_image_joins_the_batch(size, mode, colour, expected):
     Image.new(mode, size, colour).save(file := io.BytesIO(), "PNG", compress_level=1)
     file.seek(0)
-    photo = as_photo(read_tensor(file, "mine.png"))
+    photo = as_photo(TensorFile(file, "mine.png").read())
     batch = photo_batch([photo, "coffee"])
     assert batch.shape == (2, 3, *FRAME)
     assert batch[0].mean((1, 2)).tolist() == pytest.approx(expected, abs=1e-5)
