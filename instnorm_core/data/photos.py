@@ -47,7 +47,7 @@ def fit(photo: Tensor, height: int, width: int) -> Tensor:
 
 
 def as_photo(loaded: Loaded) -> Loaded:
-    """A grey or colour image, with or without alpha, as (1, 3, *FRAME)."""
+    """A `loaded` grey or colour image, with or without alpha, as (1, 3, *FRAME)."""
     image, name = loaded.tensor, loaded.name
     if image.ndim != 4 or len(image) != 1 or image.shape[1] > 4 or not image.numel():
         raise InstNormError(

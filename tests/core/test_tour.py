@@ -8,7 +8,7 @@ from instnorm_core import compare_with_torch, group_stats, instance_norm
 from instnorm_core.data.generated import PHOTOS, generate
 from instnorm_core.norm.layout import layout_of
 from instnorm_core.tour import STEPS
-from tests.support import floats
+from tests.support import floats, rounding_units
 
 
 def four_numbers(case, step):
@@ -71,11 +71,14 @@ def photos(case, step):
 
 
 def torch_cancels(case, step):
-    report = compare_with_torch(case.x)
+    """torch's x·α + β, replayed in float32, since the size of its own error varies by processor."""
     assert case.stats.mean == pytest.approx(10_000, rel=1e-3)
-    assert report.ours_vs_reference.units <= 1
-    assert report.verdict != "differs"
-    assert report.ours_vs_reference.largest <= report.torch_vs_reference.largest
+    mean, var = (torch.from_numpy(part)[:, None] for part in case.stats)
+    alpha = (var + case.eps).rsqrt().float()
+    folded = case.rows(case.x) * alpha + (-mean * alpha).float()
+    assert rounding_units(folded.reshape(case.x.shape), case.x) > 100
+    assert rounding_units(case.y, case.x) <= 1
+    assert compare_with_torch(case.x).verdict != "differs"
 
 
 CLAIMS = [four_numbers, groups, axes, shape_survives, eps, one_formula, photos, torch_cancels]

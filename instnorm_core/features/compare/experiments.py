@@ -28,13 +28,14 @@ from instnorm_core.norm.layout import Layout
 from instnorm_core.norm.normalization import Stats
 from instnorm_core.wording import listed, number
 
-# The statistics of a batch-mate's replacement, from the mate's and the watched sample's.
+# A batch-mate is another sample of the batch. Each function gives the statistics of what
+# replaces it, from its own and from those of the picked sample.
 REPLACEMENTS: dict[str, Callable[[Stats, Stats], Stats]] = {
     "zeros": lambda mate, _: Stats(np.zeros_like(mate.mean), np.zeros_like(mate.var)),
     "itself × 3": lambda mate, _: Stats(3 * mate.mean, 9 * mate.var),
     "the picked sample": lambda _, picked: picked,
 }
-_MOST_DRAWS = 24
+_MOST_SIZES, _MOST_DRAWS = 10, 24
 _DRAWN_GROUPS = 2**20  # Large batches get fewer draws.
 
 
@@ -46,12 +47,12 @@ class NotApplicable(InstNormError):
 class Ripple:
     """How far one norm's outputs move, apart from those whose own input was changed.
 
-    `cells` is the RMS change of each instance in `where`. Nothing moves outside it.
+    `changes` has the RMS change of each group in `where`. Nothing moves outside it.
     """
 
     norm: Norm
     where: Where
-    cells: Array
+    changes: Array
     moved: int
     rms: float
 
@@ -60,9 +61,9 @@ class Ripple:
             np.array(shown) - part.start
             for shown, part in zip((window.samples, window.channels), self.where, strict=True)
         )
-        height, width = self.cells.shape
+        height, width = self.changes.shape
         inside = np.outer((rows >= 0) & (rows < height), (columns >= 0) & (columns < width))
-        return np.where(inside, self.cells[np.ix_(rows % height, columns % width)], 0)
+        return np.where(inside, self.changes[np.ix_(rows % height, columns % width)], 0)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Disturbance:
 @remembered
 @np.errstate(all="ignore")
 def change_value(case: Case, norms: tuple[Norm, ...], pick: Pick, sigmas: float) -> Disturbance:
-    """Raise the picked value by `sigmas` of its instance's standard deviations."""
+    """Raise the picked value by `sigmas` of its group's standard deviations."""
     layout, size = case.layout, case.layout.group_size
     value = case.x[pick.index(layout)].item()
     where = slice(pick.sample, pick.sample + 1), slice(pick.channel, pick.channel + 1)
@@ -117,7 +118,10 @@ def swap_mate(case: Case, norms: tuple[Norm, ...], sample: int, replacement: str
 
 
 def _ripple(case: Case, norm: Norm, where: Where, changed: Stats, kept: Stats, left: int) -> Ripple:
-    """Instances at `where` get `changed` moments. `left` values of each stay, with `kept` ones."""
+    """How far `norm`'s outputs move when the groups at `where` get the `changed` statistics.
+
+    In each of those groups, `left` values are untouched, and `kept` has their statistics.
+    """
     reach = norm.reach(where)
     inner = tuple(
         slice(part.start - outer.start, part.stop - outer.start)
@@ -129,10 +133,8 @@ def _ripple(case: Case, norm: Norm, where: Where, changed: Stats, kept: Stats, l
         mean[inner], var[inner] = stats
         return Stats(mean, var)
 
-    before, after = (
-        lines_of(case, merged(own, norm), reach[1])
-        for own in (own_stats(case, reach), having(changed))
-    )
+    before = lines_of(case, merged(own_stats(case, reach), norm), reach[1])
+    after = lines_of(case, merged(having(changed), norm), reach[1])
     staying = having(kept)
     squares = squared_change(staying, before, after)
     # An output that turns NaN, or stops being NaN, has moved infinitely far.
@@ -160,22 +162,20 @@ class Shrinking:
     @property
     def sentence(self) -> str:
         alone = {name: distances[0, 0] for name, distances in self.distances.items()}
-        moved = [
-            f"{number(far, 2)} RMS under {name} norm" for name, far in alone.items() if far > 0
-        ]
+        moved = [f"{number(d, 2)} RMS under {name} norm" for name, d in alone.items() if d > 0]
         still = [name for name, distances in self.distances.items() if not distances.any()]
         parts = [
             f"Alone, sample {self.sample}'s output is off by {listed(moved)}." if moved else "",
             f"Under {listed(still)} norm the batch makes no difference." if still else "",
         ]
-        return " ".join(filter(None, parts)) or "A NaN or an infinity spoils this sample."
+        return " ".join(filter(None, parts)) or "This sample's outputs are all NaN."
 
     @property
     def method(self) -> str:
         if self.sizes[-1] == 2:
             return "Raise N to see the sizes in between."
         return (
-            f"Each size draws its batch-mates {len(self.batches[0])} times: "
+            f"For each size, the other samples are drawn at random {len(self.batches[0])} times: "
             "the line is the mean, and the band is the range."
         )
 
@@ -185,7 +185,7 @@ def shrink_batch(case: Case, norms: tuple[Norm, ...], sample: int) -> Shrinking:
     """Normalize `sample` in random smaller batches, down to itself alone."""
     layout = case.layout
     _require_batch(layout, "no smaller batch to compare with")
-    sizes = np.unique(np.geomspace(1, layout.samples, 10).round().astype(int))
+    sizes = np.unique(np.geomspace(1, layout.samples, _MOST_SIZES).round().astype(int))
     draws = min(_MOST_DRAWS, max(2, _DRAWN_GROUPS // layout.groups))
     mates = np.tile(np.delete(np.arange(layout.samples), sample), (draws, 1))
     order = np.insert(np.random.default_rng(0).permuted(mates, axis=1), 0, sample, axis=1)

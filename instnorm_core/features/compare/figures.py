@@ -36,11 +36,12 @@ PICTURE_VALUES = 5_000
 PICTURE_WIDTH = 165  # Pixels: four fit beside the sidebar of a laptop, and two across a phone.
 _COLOURS = dict(zip(("instance", "batch", "layer", "group"), PALETTE, strict=False))
 _MARGIN = {"l": 30, "r": 2, "t": 70, "b": 22}
+_TICKS: Part = {"tickfont": {"size": 11}, "tickangle": 0, "ticklabelstandoff": 2}
 _MOVED = [[0, "#FBE3B3"], [0.5, "#F0A04B"], [1, "#B2382B"]]
 
 
 def norm_pictures(comparison: Comparison) -> list[Figure]:
-    """Each norm's output, framed by what shares statistics. Its histogram keys the colours."""
+    """Each norm's output, framed by what shares statistics. Its histogram is the colour key."""
     thumbnails, outcomes = comparison.thumbnails, comparison.outcomes
     layout = thumbnails.window.layout
     scale = _shared_colours([outcome.drawn for outcome in outcomes])
@@ -49,16 +50,11 @@ def norm_pictures(comparison: Comparison) -> list[Figure]:
     def picture(outcome: Outcome) -> Figure:
         norm, counted = outcome.norm, outcome.histogram
         shades = {"colorscale": scale["colorscale"], "start": scale["zmin"], "stop": scale["zmax"]}
-        distribution = steps(counted.edges, counted.counts, NEUTRAL) | {
-            "xaxis": "x2",
-            "yaxis": "y2",
-            "fillgradient": {"type": "horizontal", **shades},
-        }
+        below = {"xaxis": "x2", "yaxis": "y2", "fillgradient": {"type": "horizontal", **shades}}
+        distribution = steps(counted.edges, counted.counts, NEUTRAL) | below
         # No label on hover: it would cover the block that lights up.
-        values = sheet_heatmap(thumbnails, outcome.drawn, None) | {
-            "hovertemplate": "",
-            "hoverinfo": "skip",
-        }
+        silent = {"hovertemplate": "", "hoverinfo": "skip"}
+        values = sheet_heatmap(thumbnails, outcome.drawn, None) | silent
         frame = _blocks(thumbnails.window, norm)
         frame["yaxis"]["domain"] = [0.33, 1]
         frame["meta"]["values"] = True
@@ -81,7 +77,7 @@ def norm_pictures(comparison: Comparison) -> list[Figure]:
 
 
 def ripple_maps(disturbance: Disturbance, window: Window) -> list[Figure]:
-    """The RMS change of each instance's outputs under each norm, on one scale."""
+    """The RMS change of each group's outputs under each norm, on one scale."""
     shown = [ripple.within(window) for ripple in disturbance.ripples]
     largest = finite_range(np.array(shown))[1] or 1
 
@@ -110,12 +106,8 @@ def ripple_maps(disturbance: Disturbance, window: Window) -> list[Figure]:
         if disturbance.swapped is not None and disturbance.swapped in window.samples:
             place = {"x": 0.5, "xref": "paper", "y": disturbance.swapped + 0.5, "showarrow": False}
             frame["annotations"] = [{"text": "swapped", "bgcolor": GRID, **place}]
-        facts = ["no other output moves"]
-        if ripple.moved:
-            facts = [
-                f"{count(ripple.moved, 'other output')} moved",
-                f"by {number(ripple.rms, 2)} RMS",
-            ]
+        moves = [f"{count(ripple.moved, 'other output')} moved", f"by {number(ripple.rms, 2)} RMS"]
+        facts = moves if ripple.moved else ["no other output moves"]
         return _captioned(ripple.norm, facts, [trace], height=250, **frame)
 
     return [ripple_map(*pair) for pair in zip(disturbance.ripples, shown, strict=True)]
@@ -160,7 +152,7 @@ def shrinking_chart(shrinking: Shrinking) -> Figure:
 
 
 def seam_figures(seams: Seams) -> list[Figure]:
-    """One instance normalized whole, in tiles, and the difference; then every norm's change."""
+    """One group normalized whole, in tiles, and the difference; then every norm's change."""
     thumbnails, window = seams.thumbnails, seams.thumbnails.window
     with np.errstate(all="ignore"):
         difference = seams.tiled - seams.whole
@@ -170,9 +162,8 @@ def seam_figures(seams: Seams) -> list[Figure]:
 
     def picture(title: str, fact: str, values: Array, scale: Part, **limits: Any) -> Figure:
         if window.layout.dims == 1:
-            trace = line(
-                np.array(thumbnails.kept[-1]), compact(values.ravel()), _COLOURS["instance"], 1.5
-            )
+            places = np.array(thumbnails.kept[-1])
+            trace = line(places, compact(values.ravel()), _COLOURS["instance"], 1.5)
             borders = [part.start - 0.5 for part in seams.cuts[0][1:]]
             frame = {
                 "xaxis": axis(nticks=4, showgrid=False, zeroline=False, tickangle=0),
@@ -238,7 +229,10 @@ def _border(x: float) -> Part:
 
 
 def _blocks(window: Window, norm: Norm, colour: str = "") -> Part:
-    """The layout of a window with a frame around each block, left open where the block goes on."""
+    """A window's layout, with a frame around each block of groups that share statistics.
+
+    A frame is left open on a side where its block goes on beyond the window.
+    """
     layout, samples, channels = window.layout, window.samples, window.channels
     rows, columns = (range(p.start, p.stop) for p in norm.reach(window_slices(window)))
     shapes = []
@@ -251,12 +245,6 @@ def _blocks(window: Window, norm: Norm, colour: str = "") -> Part:
         shapes[-1]["line"]["width"] = 3 if len(channels) <= 4 else 2
     row_names = [f"n={n}" if layout.batched else "" for n in samples]
     labelled = channels[:: 1 if len(channels) <= 4 else 2 if channels.stop <= 100 else 3]
-    ticks: Part = {
-        "tickfont": {"size": 11},
-        "tickangle": 0,
-        "ticklabelstandoff": 2,
-        "fixedrange": True,
-    }
     spans = (columns.start, columns.stop), (rows.start, rows.stop)
     return {
         "margin": _MARGIN | {"l": 8 + 7 * len(row_names[-1])},
@@ -264,10 +252,15 @@ def _blocks(window: Window, norm: Norm, colour: str = "") -> Part:
             [c + 0.5 for c in labelled],
             [f"c={c}" for c in labelled],
             range=(channels.start, channels.stop),
-            **ticks,
+            fixedrange=True,
+            **_TICKS,
         ),
         "yaxis": labelled_axis(
-            [n + 0.5 for n in samples], row_names, range=(samples.stop, samples.start), **ticks
+            [n + 0.5 for n in samples],
+            row_names,
+            range=(samples.stop, samples.start),
+            fixedrange=True,
+            **_TICKS,
         ),
         "shapes": shapes,
         "meta": {"regions": [region(*spans, rows, columns, (norm.samples, norm.channels))]},

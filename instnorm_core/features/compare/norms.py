@@ -1,6 +1,6 @@
 """Instance, batch, layer and group norm: one formula, and four choices of what shares statistics.
 
-Every norm spans the spatial axes, so its statistics are the per-instance ones, merged over a
+Every norm spans the spatial axes, so its statistics are the groups' own, merged over a
 block of samples and channels. That takes no second pass over the tensor, and no transposed copy.
 """
 
@@ -25,7 +25,7 @@ from instnorm_core.norm.layout import Layout, require_spread
 from instnorm_core.norm.normalization import Stats
 from instnorm_core.wording import listed, number
 
-USUAL_GROUPS = 32
+USUAL_GROUPS = 32  # The G of the paper that introduced group norm, and of most networks since.
 
 Where = tuple[slice, slice]  # Some samples and some channels.
 EVERYWHERE = slice(None), slice(None)
@@ -33,7 +33,7 @@ EVERYWHERE = slice(None), slice(None)
 
 @dataclass(frozen=True)
 class Norm:
-    """How many samples and channels share a mean and a variance. Norms alike in that are equal."""
+    """How many samples and channels share statistics. Equality ignores the name."""
 
     name: str = field(compare=False)
     samples: int
@@ -89,25 +89,25 @@ def divisors(channels: int) -> list[int]:
 
 
 def default_groups(channels: int) -> int:
-    """As near the usual 32 as can be without making it instance or layer norm again."""
+    """The G nearest the usual 32 that makes group norm neither instance nor layer norm."""
     between = divisors(channels)[1:-1] or [channels]
     return min(between, key=lambda groups: abs(groups - USUAL_GROUPS))
 
 
 def own_stats(case: Case, where: Where = EVERYWHERE) -> Stats:
-    """Each instance's own statistics, with a row per sample and a column per channel."""
+    """Each group's own statistics, with a row per sample and a column per channel."""
     return Stats(*(part.reshape(-1, case.layout.channels)[where] for part in case.stats))
 
 
 def merged(own: Stats, norm: Norm) -> Stats:
-    """The statistics that `norm` gives each instance: those of its whole block."""
+    """The statistics that `norm` gives each group: those of its whole block."""
     mean, var = pooled_stats(own, norm.samples, norm.channels)
-    return Stats(mean, np.where(var < np.inf, var, np.nan))  # Or overflow would look like y = 0.
+    return Stats(mean, np.where(var < np.inf, var, np.nan))  # An infinite σ² would give y = 0.
 
 
 @remembered
 def norm_stats(case: Case, norm: Norm) -> Stats:
-    """What `norm` normalizes each instance with: the input's statistics, never running ones."""
+    """What `norm` normalizes each group with: the input's statistics, never running ones."""
     return merged(own_stats(case), norm)
 
 
@@ -121,7 +121,7 @@ def norm_output(case: Case, norm: Norm) -> Tensor:
 
 
 def lines_of(case: Case, stats: Stats, channels: slice = EVERYWHERE[1]) -> Lines:
-    """The straight line from x to y of each instance that is normalized with `stats`."""
+    """The straight line from x to y of each group that is normalized with `stats`."""
     return Lines.normalizing(stats, case.eps, case.weight[channels], case.bias[channels])
 
 
@@ -131,21 +131,21 @@ def norm_lines(case: Case, norm: Norm, where: Where = EVERYWHERE) -> Lines:
 
 @np.errstate(all="ignore")
 def squared_change(values: Stats, before: Lines, after: Lines) -> Array:
-    """The mean squared change of each instance's outputs, exact from its values' two moments."""
+    """The mean squared change of each group's outputs, exact from its values' two moments."""
     old, new = ((values.mean - lines.shift) * lines.scale for lines in (before, after))
     return (new - old) ** 2 + (np.sqrt(values.var) * (after.scale - before.scale)) ** 2  # type: ignore[no-any-return]
 
 
 @np.errstate(all="ignore")
 def rms(squares: Array) -> float:
-    """The root mean square over the instances that no NaN spoils."""
+    """The root of the mean of `squares`, leaving out those that are NaN."""
     sound = ~np.isnan(squares)
     return float(np.sqrt(squares.sum(where=sound) / sound.sum()))
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One norm's output: at the values that are drawn, in all, and against instance norm's."""
+    """One norm's output: the drawn values, a histogram of all, and the RMS from instance norm's."""
 
     norm: Norm
     drawn: Array
@@ -199,14 +199,15 @@ class Comparison:
 
 
 def compare(case: Case, norms: tuple[Norm, ...], thumbnails: Thumbnails) -> Comparison:
+    """Run each of `norms` on `case`, and keep its outputs at the values of `thumbnails`."""
+
     def drawn(norm: Norm) -> Array:
         lines = norm_lines(case, norm, window_slices(thumbnails.window))
-        instances = np.arange(lines.scale.size).reshape(*lines.scale.shape, 1, 1, 1)
-        return _flat(lines)(thumbnails.before, instances)
+        groups = np.arange(lines.scale.size).reshape(*lines.scale.shape, 1, 1, 1)
+        return _flat(lines)(thumbnails.before, groups)
 
-    return Comparison(
-        thumbnails, [Outcome(norm, drawn(norm), *_whole(case, norm)) for norm in norms]
-    )
+    outcomes = [Outcome(norm, drawn(norm), *_whole(case, norm)) for norm in norms]
+    return Comparison(thumbnails, outcomes)
 
 
 def window_slices(window: Window) -> Where:

@@ -26,12 +26,12 @@ from instnorm_core.norm.layout import Layout
 from instnorm_core.norm.normalization import Stats
 from instnorm_core.wording import number
 
-_COPIED_VALUES = 2**22
+_COPIED_VALUES = 2**22  # The most values of a tile that are copied at a time.
 
 
 @dataclass(frozen=True)
 class Seams:
-    """Tiled against whole: one instance's outputs, and each norm's RMS change over the tensor."""
+    """Tiled against whole: one group's outputs, and each norm's RMS change over the tensor."""
 
     thumbnails: Thumbnails
     cuts: list[list[slice]]
@@ -41,65 +41,60 @@ class Seams:
 
     @property
     def sentence(self) -> str:
-        pieces = " × ".join(str(len(axis)) for axis in self.cuts)
+        counts = " × ".join(str(len(axis)) for axis in self.cuts)
         distance = self.distances["instance"]
         if math.isnan(distance):
-            return "A NaN or an infinity spoils every group."
+            return "Every group holds a NaN or an infinity, so every output is NaN."
         return (
-            f"Cut into {pieces} tiles, each with statistics of its own, instance norm's output "
+            f"Cut into {counts} tiles, each with statistics of its own, instance norm's output "
             f"changes by {number(distance, 2)} RMS over the whole tensor."
         )
 
 
-def cut(layout: Layout, pieces: int) -> list[list[slice]]:
-    """Each spatial axis in up to `pieces` near-equal parts, of at least two values each."""
+def cut(layout: Layout, per_axis: int) -> list[list[slice]]:
+    """Each spatial axis in up to `per_axis` near-equal parts, of at least two values each."""
     if max(layout.spatial) < 4:
         raise NotApplicable(
             "A tile needs at least 2 values to have a spread, so cutting takes a spatial axis of "
             f"4 or more, but the longest here is {max(layout.spatial)}. Make one longer."
         )
-    counts = (max(1, min(pieces, size // 2)) for size in layout.spatial)
+    counts = (max(1, min(per_axis, size // 2)) for size in layout.spatial)
     return [
         [slice(size * i // n, size * (i + 1) // n) for i in range(n)]
         for size, n in zip(layout.spatial, counts, strict=True)
     ]
 
 
-def seams(case: Case, norms: tuple[Norm, ...], thumbnails: Thumbnails, pieces: int) -> Seams:
-    """Normalize in tiles, as sliding-window inference does. `thumbnails` draws one instance."""
-    cuts, (group,) = cut(case.layout, pieces), thumbnails.window.groups
+def seams(case: Case, norms: tuple[Norm, ...], thumbnails: Thumbnails, per_axis: int) -> Seams:
+    """Normalize in tiles, as sliding-window inference does. `thumbnails` draws one group."""
+    cuts, (group,) = cut(case.layout, per_axis), thumbnails.window.groups
     sample, channel = divmod(group, case.layout.channels)
     where = slice(sample, sample + 1), slice(channel, channel + 1)
     kept = thumbnails.kept[-case.layout.dims :]
     x = thumbnails.before.reshape([len(axis) for axis in kept])
     tiled = np.empty_like(x)
-    for tile, stats in _instance_tiles(case, group, pieces):
-        inside = np.ix_(
-            *(
-                [part.start <= i < part.stop for i in axis]
-                for part, axis in zip(tile, kept, strict=True)
-            )
-        )
+    for tile, stats in _group_tiles(case, group, per_axis):
+        axes = zip(tile, kept, strict=True)
+        inside = np.ix_(*([part.start <= i < part.stop for i in axis] for part, axis in axes))
         tiled[inside] = lines_of(case, stats, where[1])(x[inside], 0)
     whole = norm_lines(case, INSTANCE, where)(thumbnails.before, 0)
-    distances = dict(
-        zip((n.name for n in norms), _tiling_distances(case, norms, pieces), strict=True)
-    )
+    found = _tiling_distances(case, norms, per_axis)
+    distances = {norm.name: distance for norm, distance in zip(norms, found, strict=True)}
     return Seams(thumbnails, cuts, whole, tiled.reshape(whole.shape), distances)
 
 
 @remembered
-def _instance_tiles(case: Case, group: int, pieces: int) -> list[tuple[tuple[slice, ...], Stats]]:
-    return list(_tile_stats(case.rows(case.x)[group : group + 1], case.layout, pieces))
+def _group_tiles(case: Case, group: int, per_axis: int) -> list[tuple[tuple[slice, ...], Stats]]:
+    return list(_tile_stats(case.rows(case.x)[group : group + 1], case.layout, per_axis))
 
 
 @remembered
 @np.errstate(all="ignore")
-def _tiling_distances(case: Case, norms: tuple[Norm, ...], pieces: int) -> list[float]:
+def _tiling_distances(case: Case, norms: tuple[Norm, ...], per_axis: int) -> list[float]:
     layout = case.layout
     whole = {norm: norm_lines(case, norm) for norm in norms}
     squares = {norm: np.zeros((layout.samples, layout.channels)) for norm in norms}
-    for tile, stats in _tile_stats(case.rows(case.x), layout, pieces):
+    for tile, stats in _tile_stats(case.rows(case.x), layout, per_axis):
         own = Stats(*(part.reshape(layout.samples, -1) for part in stats))
         share = math.prod(part.stop - part.start for part in tile) / layout.group_size
         for norm, total in squares.items():
@@ -108,10 +103,10 @@ def _tiling_distances(case: Case, norms: tuple[Norm, ...], pieces: int) -> list[
 
 
 def _tile_stats(
-    rows: Tensor, layout: Layout, pieces: int
+    rows: Tensor, layout: Layout, per_axis: int
 ) -> Iterator[tuple[tuple[slice, ...], Stats]]:
     """Each tile's statistics in each row. The kernel copies a tile, so rows go a few at a time."""
-    for tile in itertools.product(*cut(layout, pieces)):
+    for tile in itertools.product(*cut(layout, per_axis)):
         values = rows.reshape(-1, *layout.spatial)[:, *tile]
         parts = values.split(max(1, _COPIED_VALUES // values[0].numel()))
         moments = [kernel_for(part).moments(part, len(part)) for part in parts]

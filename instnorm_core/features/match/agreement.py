@@ -21,6 +21,10 @@ from instnorm_core.wording import count, number
 
 Verdict = Literal["matches", "torch_rounding", "differs"]
 
+_ROUNDINGS = 8  # Rounding units that torch's few steps from the statistics to y can add up to.
+_SUM_LANES = 64  # A long sum may gain one more rounding error for every so many values.
+_LARGE_OFFSET = 4  # From this |mean| / σ on, cancellation is the main source of torch's error.
+
 
 @dataclass(frozen=True, repr=False)
 class Agreement:
@@ -69,16 +73,19 @@ class Agreement:
 
 
 def compare_with_torch(x: Array | Tensor, **options: Unpack[Options]) -> Agreement:
-    """Run `instance_norm` and torch's module on `x`, and check both against float64."""
+    """Run `instance_norm` and torch's module on `x`, and check both against float64.
+
+    Args:
+        x: The input, as `instance_norm` takes it. It needs at least one sample.
+        **options: `batched`, `eps`, `weight`, `bias` and `running`, as in `instance_norm`.
+    """
     return agreement(Case.of(x, **options))
 
 
 @remembered
 def agreement(case: Case) -> Agreement:
     if not case.layout.groups:
-        raise InstNormError(
-            f"A comparison needs values, but {case.layout} is empty. Pass a sample."
-        )
+        raise InstNormError(f"A comparison needs values, but {case.layout} is empty. Add a sample.")
     between, ours, theirs = differences(case, case.torch_y)
     verdict, reason = _judge(case, between, ours, theirs)
     module = f"torch.nn.{case.layout.torch_class}"
@@ -106,7 +113,7 @@ def _judge(
             f"the largest difference is {number(between.largest, 2)}."
         )
     standing = (
-        f"Against float64, torch is off by up to {number(theirs.largest, 2)} and we by "
+        f"Against float64, torch is off by up to {number(theirs.largest, 2)} and ours by "
         f"{number(ours.largest, 2)}"
     )
     if ours.units > kernel_for(case.x).error_bound(case.x.dtype):
@@ -116,7 +123,7 @@ def _judge(
     with np.errstate(all="ignore"):
         # torch computes x * a + b, whose terms are this many times larger than their sum.
         offset = np.nan_to_num(abs(mean) / np.sqrt(var + case.eps))
-        allowed = (1 + offset) * (8 + size / 64 * working.eps / precision.eps)
+        allowed = (1 + offset) * (_ROUNDINGS + size / _SUM_LANES * working.eps / precision.eps)
         beyond = (theirs.group_units > allowed) | np.isinf(theirs.group_units)
         overflows = ~((var + mean**2) * size < working.max)
         underflows = (var + case.eps < working.tiny) | (var + case.eps < precision.max**-2.0)
@@ -133,13 +140,12 @@ def _judge(
     worst = int(theirs.group_units.argmax())
     if precision.bits == 16:
         cause = f"torch rounds intermediate results, such as the mean, to {precision.dtype}"
-    elif offset[worst] > 4:
+    elif offset[worst] > _LARGE_OFFSET:
         cause = (
             f"torch computes x·α + β in {precision.dtype}, which cancels digits in "
             f"{group_name(case.layout, worst)}, whose mean is "
             f"{number(offset[worst], 2)} times √(σ² + ε)"
         )
     else:
-        cause = f"torch's sums over {size:,} values gather rounding errors"
-    comfort = "That is usual for such input, and no cause for alarm about ours."
-    return "torch_rounding", f"{standing}: {cause}. {comfort}"
+        cause = f"torch's sums over {size:,} values accumulate rounding errors"
+    return "torch_rounding", f"{standing}: {cause}. That is usual for such input."

@@ -18,32 +18,20 @@ from instnorm_core.plotting.style import (
     line,
 )
 
-_BIN_NAMES = [
-    "0",
-    "⅛",
-    "¼",
-    "½",
-    *(f"{e:.0f}" if e < 1e3 else f"2<sup>{np.log2(e):.0f}</sup>" for e in UNIT_EDGES[4:]),
-    "∞",
-]
+_SIDES = {"ours": OURS, "torch": TORCH}
+_WHOLE_EDGES = (f"{e:.0f}" if e < 1e3 else f"2<sup>{np.log2(e):.0f}</sup>" for e in UNIT_EDGES[4:])
+_BIN_NAMES = ["0", "⅛", "¼", "½", *_WHOLE_EDGES, "∞"]
+_FEWEST_BINS = 6
 _SMALLEST_UNITS, _LARGEST_UNITS = 0.01, 1e18
 
 
 def error_histogram(report: Agreement) -> Figure:
-    sides = {"ours": (report.ours_vs_reference, OURS), "torch": (report.torch_vs_reference, TORCH)}
-    used = max(
-        6,
-        *(int(np.flatnonzero(difference.unit_counts)[-1]) + 1 for difference, _ in sides.values()),
-    )
+    sides = report.ours_vs_reference.unit_counts, report.torch_vs_reference.unit_counts
+    used = max(_FEWEST_BINS, int(np.flatnonzero(sum(sides))[-1]) + 1)
+    look = {"type": "bar", "hovertemplate": "%{y:,} values"}
     bars = [
-        {
-            "type": "bar",
-            "name": name,
-            "y": difference.unit_counts[:used],
-            "marker": {"color": colour},
-            "hovertemplate": "%{y:,} values",
-        }
-        for name, (difference, colour) in sides.items()
+        look | {"name": name, "y": counts[:used], "marker": {"color": colour}}
+        for (name, colour), counts in zip(_SIDES.items(), sides, strict=True)
     ]
     decades = np.log10(report.layout.size)
     return figure(
@@ -70,7 +58,6 @@ def error_group_map(errors: GroupMap) -> Figure:
 
 def sweep_chart(sweep: Sweep) -> Figure:
     """A log axis has no 0 and no ∞, so those are drawn at its ends."""
-    sides = {"ours": (sweep.ours, OURS), "torch": (sweep.torch, TORCH)}
     traces = [
         line(
             sweep.settings,
@@ -81,7 +68,7 @@ def sweep_chart(sweep: Sweep) -> Figure:
             hoverinfo="x+text+name",
             hovertext=[f"{value:.3g} units" for value in units],
         )
-        for name, (units, colour) in sides.items()
+        for (name, colour), units in zip(_SIDES.items(), (sweep.ours, sweep.torch), strict=True)
     ]
     return figure(
         "Largest error against float64",

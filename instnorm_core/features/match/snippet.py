@@ -2,25 +2,26 @@
 
 import io
 from collections.abc import Callable
-from functools import partial
 
 from instnorm_core.measure.exports import npy_file, npz_file
 from instnorm_core.measure.tolerance import TOLERANCES
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.inputs import dtype_name
 
-_INLINE_CHANNELS = 16
+_INLINE_CHANNELS = 16  # With more channels, the parameters come in a file.
 
 
 def snippet_files(case: Case) -> dict[str, Callable[[], io.BytesIO]]:
     """The files that the snippet reads, each written only when it is asked for."""
-    files = {"x.npy": partial(npy_file, case.x), "layer.npz": partial(npz_file, case.parameters)}
-    inline = case.layout.channels <= _INLINE_CHANNELS or not case.parameters
-    return {"x.npy": files["x.npy"]} if inline else dict(files)
+    files = {"x.npy": lambda: npy_file(case.x)}
+    if case.parameters and case.layout.channels > _INLINE_CHANNELS:
+        files["layer.npz"] = lambda: npz_file(case.parameters)
+    return files
 
 
 def snippet(case: Case) -> str:
     layout, parameters = case.layout, case.parameters
+    inline = "layer.npz" not in snippet_files(case)
     rtol, atol = TOLERANCES[case.x.dtype]
     per_channel = f"[:, {', '.join(['None'] * layout.dims)}]"
     options = f"{layout.channels}, eps=eps" + (", affine=True" if case.affine else "")
@@ -33,12 +34,8 @@ def snippet(case: Case) -> str:
         f"eps = {case.eps!r}",
     ]
     for name, values in parameters.items():
-        inline = layout.channels <= _INLINE_CHANNELS
-        lines.append(
-            f"{name} = np.array({values.tolist()})"
-            if inline
-            else f'{name} = np.load("layer.npz")["{name}"]'
-        )
+        written = f"array({values.tolist()})" if inline else f'load("layer.npz")["{name}"]'
+        lines.append(f"{name} = np.{written}")
     lines += [
         "",
         f"x64, axes = x.astype(np.float64), {tuple(range(-layout.dims, 0))}",

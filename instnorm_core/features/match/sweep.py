@@ -13,7 +13,9 @@ from instnorm_core.measure.sampling import evenly_spaced
 from instnorm_core.norm.case import Case, remembered
 from instnorm_core.wording import count, number
 
-SWEEP_VALUES = 65_536
+SWEEP_VALUES = 65_536  # Each step runs on a sample of this size, so that a sweep is quick.
+_FEWEST_VALUES = 4096  # Groups are cut to this length before any is left out of the sample.
+_MOST_DECADES = 30
 SWEEPS = {"offset": "added to every value", "scale": "every value is multiplied by", "ε": "ε"}
 _STEPS = 21
 
@@ -40,8 +42,9 @@ class Sweep:
 
 @remembered
 def sweep(case: Case, over: str) -> Sweep:
+    """Measure both errors on a sample of `case` while `over`, a key of `SWEEPS`, varies."""
     layout, dtype = case.layout, case.x.dtype
-    width = min(layout.group_size, max(4096, SWEEP_VALUES // layout.groups))
+    width = min(layout.group_size, max(_FEWEST_VALUES, SWEEP_VALUES // layout.groups))
     height = min(layout.groups, SWEEP_VALUES // width)
     groups = evenly_spaced(layout.groups, height)
     sample = as_floats(case.rows(case.x)[:, :width][torch.from_numpy(groups)])
@@ -52,10 +55,10 @@ def sweep(case: Case, over: str) -> Sweep:
     if case.running:
         options["running"] = [part[channels] for part in case.running]
 
-    # As far as the dtype goes, short of making the input itself infinite.
+    # Go as far as the dtype allows without making the input itself infinite.
     limits = torch.finfo(dtype)
     largest = max(1.0, abs(sample[np.isfinite(sample)]).max(initial=0))
-    headroom = max(1, min(30, math.floor(math.log10(limits.max / largest))))
+    headroom = max(1, min(_MOST_DECADES, math.floor(math.log10(limits.max / largest))))
     low, high = {
         "offset": (-1, min(headroom, math.ceil(-math.log10(limits.eps)) + 1)),
         "scale": (-headroom, headroom),
@@ -64,15 +67,8 @@ def sweep(case: Case, over: str) -> Sweep:
     settings = np.logspace(low, high, _STEPS)
 
     def errors(setting: float) -> tuple[float, float]:
-        values = torch.from_numpy(sample)
-        values = (
-            values + setting
-            if over == "offset"
-            else values * setting
-            if over == "scale"
-            else values
-        )
-        x = values.to(dtype).to(case.x.device)
+        shift, factor = (setting if over == "offset" else 0), (setting if over == "scale" else 1)
+        x = (torch.from_numpy(sample) * factor + shift).to(dtype).to(case.x.device)
         trial = Case.of(x, **options, eps=setting if over == "ε" else case.eps)
         _, ours, theirs = differences(trial, trial.torch_y)
         return ours.units, theirs.units

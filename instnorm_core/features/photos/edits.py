@@ -1,4 +1,4 @@
-"""A batch of photos, of which the first is edited: what each norm passes on, and colour transfer.
+"""How an edit to the first photo of a batch changes each norm's output, and colour transfer.
 
 Values are never clipped. Only the pictures made from them are.
 """
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from instnorm_core.features.compare.norms import Norm, norm_output
 from instnorm_core.kernels import kernel_for
 from instnorm_core.kernels.formats import Array
 from instnorm_core.norm.case import Case, remembered
@@ -17,7 +18,7 @@ from instnorm_core.wording import number
 
 COLOURS = ("red", "green", "blue")
 PIXEL_RANGE, OUTPUT_RANGE = (0.0, 1.0), (-2.5, 2.5)  # What black and white stand for.
-_TINT_GAINS = np.array([0.5, 0.0, -0.5])
+_TINT_GAINS = np.array([0.5, 0.0, -0.5])  # How much a tint of 1 adds to each colour's gain.
 _BINS = 64
 _EPS_SHOWS = 0.1  # The ratio of eps to a variance at which it takes 5% off the output.
 
@@ -38,7 +39,7 @@ class Lighting:
 
 @dataclass(frozen=True)
 class Histograms:
-    """Each colour's counts in two photos, (3, bins) each, over shared edges that miss no value."""
+    """Each colour's counts in two photos, (3, bins) each. The shared edges span every value."""
 
     edges: Array
     reference: Array
@@ -82,7 +83,7 @@ class Relit:
             return (
                 f"**ε {'dominates' if self.eps > var else 'starts to show'}**: it is "
                 f"{number(self.eps)}, and photo 1's {COLOURS[self.var.argmin()]} variance is "
-                f"{number(var, 2)}. That channel's instance norm fades to a σ of "
+                f"{number(var, 2)}. After instance norm, that channel's σ is only "
                 f"**{number(np.sqrt(var / (var + self.eps)), 2)}**."
             )
         if not self.input.moved.any():
@@ -124,16 +125,15 @@ class Transfer:
         both = np.hstack([self.stats.mean, np.sqrt(self.stats.var)])
         before, after = (number(round(abs(both[i] - both[1]).max(), 4), 2) for i in (0, 2))
         return (
-            f"The largest gap to photo 2's means and σ goes from {before} to {after}, while each "
+            f"The distance to photo 2's means and σ goes from {before} to {after}, while each "
             f"histogram keeps its shape. The picture clips {self.clipped:.1%} of the values."
         )
 
 
-def batch_norm(x: Tensor, eps: float) -> Tensor:
-    """Batch norm in training is instance norm with the batch folded into each channel."""
-    folded = x.transpose(0, 1)
-    y = instance_norm(folded.reshape(len(folded), -1), batched=False, eps=eps)
-    return y.reshape(folded.shape).transpose(0, 1)
+@remembered
+def batch_norm(case: Case) -> Tensor:
+    """The output of batch norm in training, where all samples share a channel's statistics."""
+    return norm_output(case, Norm("batch", case.layout.samples, 1))
 
 
 def colour_transfer(photo: Tensor, donor: Tensor, strength: float, eps: float) -> Tensor:
@@ -151,13 +151,13 @@ def relight(case: Case, lighting: Lighting) -> Relit:
     """Edit the first photo of a (N, 3, H, W) CPU batch, and measure what moves."""
     values = case.x.numpy().copy()
     values[0] = lighting(values[0])
-    x = torch.from_numpy(values)
+    edited = Case(values, case.layer)
     return Relit(
-        _stage("Input", case.x, x, PIXEL_RANGE),
-        _stage("Instance norm", case.y, instance_norm(x, eps=case.eps), OUTPUT_RANGE),
-        _stage("Batch norm", _batch_y(case), batch_norm(x, case.eps), OUTPUT_RANGE),
+        _stage("Input", case.x, edited.x, PIXEL_RANGE),
+        _stage("Instance norm", case.y, edited.y, OUTPUT_RANGE),
+        _stage("Batch norm", batch_norm(case), batch_norm(edited), OUTPUT_RANGE),
         case.eps,
-        group_stats(values[0], batched=False).var,
+        edited.stats.var[: len(COLOURS)],
     )
 
 
@@ -167,30 +167,20 @@ def transfer(case: Case, strength: float) -> Transfer:
     photo, donor = case.x[:2]
     result = colour_transfer(photo, donor, strength, case.eps)
     trio = np.stack([photo.numpy(), donor.numpy(), result.numpy()])
-    return Transfer(
-        _pictures(trio, PIXEL_RANGE),
-        _clipped(trio[2], PIXEL_RANGE),
-        group_stats(trio),
-        _histograms(trio[1], trio[2]),
-    )
-
-
-@remembered
-def _batch_y(case: Case) -> Tensor:
-    return batch_norm(case.x, case.eps)
+    pictures, clipped = _pictures(trio, PIXEL_RANGE), _clipped(trio[2], PIXEL_RANGE)
+    return Transfer(pictures, clipped, group_stats(trio), _histograms(trio[1], trio[2]))
 
 
 def _stage(name: str, original: Tensor, edited: Tensor, shown: tuple[float, float]) -> Stage:
     before, now = original.numpy(), edited.numpy()
     mean, var = group_stats((now - before).reshape(len(now), -1), batched=False)
     moved = np.sqrt(var + mean**2)
-    return Stage(
-        name, _pictures(now, shown), _clipped(now, shown), moved, _histograms(before[0], now[0])
-    )
+    histograms = _histograms(before[0], now[0])
+    return Stage(name, _pictures(now, shown), _clipped(now, shown), moved, histograms)
 
 
 def _pictures(x: Array, shown: tuple[float, float]) -> Array:
-    """(N, 3, H, W) bytes."""
+    """(N, 3, H, W) bytes, with the ends of `shown` as black and white."""
     low, high = shown
     levels = x.clip(low, high)
     levels *= 255 / (high - low)

@@ -24,7 +24,7 @@ from instnorm_core.plotting.style import (
     origin,
 )
 
-_DOTS = 800
+_DOTS = 800  # More would only overlap.
 _HOVER = "x+y+name"
 _FAINT = "rgba(138,148,163,0.45)"
 # The legend has a line of its own under the title, so that it covers no data.
@@ -36,13 +36,13 @@ _LEGEND = {
 
 
 def running_figures(training: Training) -> list[Figure]:
-    """The mean and the variance: ours over torch's, among the instances' own."""
+    """The mean and the variance: our line over torch's, with each group's own as a dot."""
     steps = np.arange(training.schedule.batches + 1)
     channel = training.drawn.channels.start
     stride = _dot_stride(training)
 
     def chart(name: str, symbol: str, part: int, *more: Part) -> Figure:
-        own = training.instances[part][:, ::stride]
+        own = training.groups[part][:, ::stride]
         marker = {"color": NEUTRAL, "size": 4, "opacity": 0.6}
         dots: Part = {"name": f"each {symbol}", "mode": "markers", "marker": marker}
         traces = [
@@ -67,9 +67,9 @@ def running_figures(training: Training) -> list[Figure]:
 
 
 def dots_omission(training: Training) -> str:
-    samples = training.instances.mean.shape[1]
+    samples = training.groups.mean.shape[1]
     shown = len(range(0, samples, _dot_stride(training)))
-    return f"Dots show {shown:,} of a batch's {samples:,} instances." if shown < samples else ""
+    return f"Dots show {shown:,} of a batch's {samples:,} groups." if shown < samples else ""
 
 
 def output_figures(training: Training, mode: str) -> list[Figure]:
@@ -89,10 +89,10 @@ def output_figures(training: Training, mode: str) -> list[Figure]:
         ),
     ]
     rows = np.arange(len(groups))
-    spreads = [
-        _spread(other.mean, other.std, rows + 0.22, _FAINT, other_mode),
+    bars = [
+        _error_bars(other.mean, other.std, rows + 0.22, _FAINT, other_mode),
         *(
-            _spread(now.mean[[i]], now.std[[i]], rows[[i]], group_colour(group), mode)
+            _error_bars(now.mean[[i]], now.std[[i]], rows[[i]], group_colour(group), mode)
             for i, group in enumerate(groups)
         ),
     ]
@@ -105,7 +105,7 @@ def output_figures(training: Training, mode: str) -> list[Figure]:
         ),
         figure(
             f"Output's mean ± σ in {mode} mode",
-            spreads,
+            bars,
             margin=MARGIN | {"l": 16 + 6 * max(map(len, names))},
             xaxis=axis("y"),
             yaxis=labelled_axis(rows, names, range=[len(groups) - 0.4, -0.6], fixedrange=True),
@@ -114,7 +114,7 @@ def output_figures(training: Training, mode: str) -> list[Figure]:
 
 
 def _dot_stride(training: Training) -> int:
-    return int(-(-training.instances.mean.size // _DOTS))
+    return int(-(-training.groups.mean.size // _DOTS))
 
 
 def _joined(rows: Array) -> Array:
@@ -122,7 +122,7 @@ def _joined(rows: Array) -> Array:
     return np.column_stack([rows, np.full(len(rows), np.nan)]).ravel()
 
 
-def _spread(mean: Array, std: Array, rows: Array, colour: str, mode: str) -> Part:
+def _error_bars(mean: Array, std: Array, rows: Array, colour: str, mode: str) -> Part:
     return {
         "type": "scatter",
         "mode": "markers",

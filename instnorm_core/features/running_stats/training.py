@@ -22,7 +22,7 @@ from instnorm_core.wording import count, number, span
 MODES = ("train", "eval")
 BATCH_VALUES = 65_536
 _FEWEST_VALUES = 1024  # Of a group. Beyond that, samples are left out instead.
-_SHIFT_NOISE, _STRETCH_NOISE = 0.2, 0.08
+_SHIFT_NOISE, _STRETCH_NOISE = 0.2, 0.08  # How far later batches vary, in standard deviations.
 _DRAWN_VALUES = 48
 
 
@@ -49,13 +49,14 @@ class Output:
 class Training:
     """One channel's statistics over a stream, and what both modes make of its last batch.
 
-    `instances` is (batches, samples). `ours` and `torch` have the start, then an entry per batch.
-    The gaps are the largest differences between eval outputs, or from the train output.
+    `groups` is (batches, samples). `ours` and `torch` have the start, then an entry per batch.
+    The last batch's eval output is at most `between_modes` from its train output, and at most
+    `from_torch` and `from_batch_norm` from the eval outputs of torch's two modules.
     """
 
     schedule: Schedule
     group_size: int
-    instances: Stats
+    groups: Stats
     ours: Stats
     torch: Stats
     drawn: Window
@@ -138,27 +139,26 @@ def train(
             "eval mode can run on this tensor. Use one with a longer spatial axis."
         )
     buffers = Stats(*(float(part[channel]) for part in start)) if start else Stats(0.0, 1.0)
-    return _train(
-        case, Window(case.layout, samples, range(channel, channel + 1)), schedule, buffers
-    )
+    drawn = Window(case.layout, samples, range(channel, channel + 1))
+    return _train(case, drawn, schedule, buffers)
 
 
 def batches(x: Tensor, schedule: Schedule) -> Iterator[Tensor]:
-    """`x`, which is (N, 1, ...), then copies with each instance shifted and stretched a little."""
+    """`x`, which is (N, 1, ...), then copies with each sample shifted and stretched a little."""
     values = as_floats(x).reshape(len(x), -1)
     mean, var = group_stats(values, batched=False)
     rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):
         centred = values - mean[:, None]
         pooled = var.mean() + mean.var()
-    spread = math.sqrt(pooled) if 0 < pooled < math.inf else 1.0
+    std = math.sqrt(pooled) if 0 < pooled < math.inf else 1.0
     yield x
     for step in range(1, schedule.batches):
         drift = schedule.drift * step
         shift, stretch = rng.standard_normal((2, len(x), 1))
         with np.errstate(all="ignore"):
             batch = centred * ((1 + drift) * np.exp(_STRETCH_NOISE * stretch))
-            batch += mean[:, None] + spread * (drift + _SHIFT_NOISE * shift)
+            batch += mean[:, None] + std * (drift + _SHIFT_NOISE * shift)
         yield torch.from_numpy(batch).to(x).reshape(x.shape)
 
 
@@ -170,11 +170,11 @@ def _train(case: Case, drawn: Window, schedule: Schedule, start: Stats) -> Train
     state = affine | {"running_mean": [start.mean], "running_var": [start.var]}
     module = _module(layout.torch_class, case, schedule, state)
     running = Stats([start.mean], [start.var])
-    instances, ours, theirs = [], [start], [_buffers(module)]
+    groups, ours, theirs = [], [start], [_buffers(module)]
     for batch in batches(x, schedule):
         running = update_running_stats(running, batch, momentum=schedule.momentum)
         module(batch)
-        instances.append([as_floats(part)[:, 0] for part in group_stats(batch)])
+        groups.append([as_floats(part)[:, 0] for part in group_stats(batch)])
         ours.append(Stats(running.mean.item(), running.var.item()))
         theirs.append(_buffers(module))
 
@@ -193,7 +193,7 @@ def _train(case: Case, drawn: Window, schedule: Schedule, start: Stats) -> Train
     return Training(
         schedule,
         size,
-        Stats(*np.swapaxes(instances, 0, 1)),
+        Stats(*np.swapaxes(groups, 0, 1)),
         Stats(*np.transpose(ours)),
         Stats(*np.transpose(theirs)),
         drawn,
@@ -212,10 +212,9 @@ def _channel(case: Case, drawn: Window) -> tuple[Tensor, range]:
     width = min(layout.group_size, max(_FEWEST_VALUES, BATCH_VALUES // layout.samples))
     height = min(layout.samples, BATCH_VALUES // width)
     top = min(drawn.samples.start, layout.samples - height)
-    groups = case.x.reshape(layout.samples, layout.channels, -1)[top : top + height]
-    values = groups[
-        :, drawn.channels.start, torch.from_numpy(evenly_spaced(layout.group_size, width))
-    ]
+    block = case.x.reshape(layout.samples, layout.channels, -1)[top : top + height]
+    columns = torch.from_numpy(evenly_spaced(layout.group_size, width))
+    values = block[:, drawn.channels.start, columns]
     return values.reshape(height, *[1] * layout.dims, width), range(top, top + height)
 
 

@@ -31,7 +31,7 @@ def torch_batch_norm(x):
 
 
 def test_batch_norm_matches_torch(case):
-    torch.testing.assert_close(batch_norm(case.x, 1e-5), torch_batch_norm(case.x).float())
+    torch.testing.assert_close(batch_norm(case), torch_batch_norm(case.x).float())
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_under_drift_we_follow_torch_and_lag_behind_the_data(eps, device):
     case = Case.of(normal(4, 2, 8, 8).to(device), eps=eps)
     training = train(case, range(4), 0, Schedule(drift=0.05))
     np.testing.assert_allclose(training.ours, training.torch, atol=1e-4)
-    assert 1 < training.ours.mean[-1] < training.instances.mean[-5:].mean()
+    assert 1 < training.ours.mean[-1] < training.groups.mean[-5:].mean()
     assert max(training.from_torch, training.from_batch_norm) < 1e-4 < 0.1 < training.between_modes
     assert "a mean of 0 and a σ of 1" in training.outputs["train"].summary
 
@@ -47,7 +47,7 @@ def test_under_drift_we_follow_torch_and_lag_behind_the_data(eps, device):
 def test_the_biased_line_is_the_same_average_of_the_biased_variances():
     training = train(Case.of(normal(3, 1, 4)), range(3), 0, Schedule(batches=7, momentum=0.3))
     expected = [1.0]
-    for variances in training.instances.var:
+    for variances in training.groups.var:
         expected.append(0.7 * expected[-1] + 0.3 * variances.mean())
     assert training.biased_var == pytest.approx(expected)
     assert "σ² × 4/3, which is 33% above" in training.unbiased_sentence
@@ -63,7 +63,7 @@ def test_no_momentum_never_updates():
 def test_a_large_channel_is_thinned_and_says_so():
     x = normal(100, 1, 2000) + 100 * torch.arange(100.0)[:, None, None]
     training = train(Case.of(x), range(96, 100), 0, Schedule(batches=1))
-    assert training.instances.mean.size * training.group_size <= BATCH_VALUES
+    assert training.groups.mean.size * training.group_size <= BATCH_VALUES
     assert training.x.mean(axis=1) == pytest.approx([9600, 9700, 9800, 9900], abs=1)
     assert "1,024 evenly spaced values of each group's 2,000" in training.omission
     assert "64 of the 100 samples" in training.omission
