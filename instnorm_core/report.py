@@ -69,7 +69,7 @@ def html_report(case: Case, source: str, pick: Pick) -> str:
         "device": match.device,
         "ε": number(case.eps, 7),
         **{
-            name: listed([number(value, 5) for value in values])
+            name: listed([number(value, 5) for value in values.flat])
             for name, values in case.parameters.items()
         },
         "versions": ", ".join(

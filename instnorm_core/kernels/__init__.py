@@ -10,7 +10,7 @@ from instnorm_core.kernels.formats import Array
 
 
 class Kernel(Protocol):
-    """What a kernel module offers. `weight` and `bias` repeat down the rows."""
+    """What a kernel module offers. `weight` and `bias`, flattened, repeat down the rows."""
 
     def error_bound(self, dtype: torch.dtype) -> float:
         """The largest error of `normalize` against the float64 reference, in rounding units."""

@@ -93,14 +93,14 @@ def _matrices(x: Tensor, groups: int) -> tuple[Array, Array, Tensor]:
 
 
 def _affine(weight: Tensor | None, bias: Tensor | None) -> Array:
-    """A (weight, bias) row per channel."""
+    """A (weight, bias) row for each channel, or for each group."""
     if weight is None and bias is None:
         return _NO_AFFINE
     gamma = 1.0 if weight is None else as_floats(weight)
     beta = 0.0 if bias is None else as_floats(bias)
-    affine = np.empty((np.broadcast(gamma, beta).size, 2))
-    affine[:, 0], affine[:, 1] = gamma, beta
-    return affine
+    affine = np.empty((*np.broadcast(gamma, beta).shape, 2))
+    affine[..., 0], affine[..., 1] = gamma, beta
+    return affine.reshape(-1, 2)
 
 
 def _write_rows(x: Array, y: Array, described: Array, eps: float, affine: Array) -> None:

@@ -137,7 +137,7 @@ def _standardize(
     """(rows - centre) / std * weight + bias, in one pass over the rows."""
 
     def per_group(parameter: Tensor) -> Tensor:
-        return parameter.to(std).repeat(len(rows) // len(parameter))[:, None]
+        return parameter.to(std).flatten().repeat(len(rows) // parameter.numel())[:, None]
 
     scale = (1 if weight is None else per_group(weight)) / std
     offset = -centre * scale if bias is None else per_group(bias) - centre * scale

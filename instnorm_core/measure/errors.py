@@ -104,8 +104,8 @@ def reference_lines(case: Case) -> Array:
             rest[:] = average(1)
             var = average(2)
         std = np.sqrt(var + case.eps * unit * unit)
-        weight = np.tile(case.weight, case.layout.samples)
+        weight = case.group_weight
         scale[:] = np.where(std == 0, 0, weight / std)
-    bias[:] = np.tile(case.bias, case.layout.samples)
+    bias[:] = case.group_bias
     floor[:] = np.maximum(1, np.maximum(abs(weight), abs(bias)))
     return formula

@@ -13,7 +13,7 @@ from torch import Tensor
 from instnorm_core.kernels import kernel_for
 from instnorm_core.kernels.formats import Array, as_floats
 from instnorm_core.kernels.strides import contiguous
-from instnorm_core.norm.inputs import float_tensor
+from instnorm_core.norm.inputs import channels_first, float_tensor
 from instnorm_core.norm.layer import Layer, Options
 from instnorm_core.norm.layout import layout_of
 from instnorm_core.norm.normalization import Stats, instance_norm
@@ -47,33 +47,46 @@ def _host_bytes(value: object) -> int:
 
 
 class Case:
-    """What every analysis takes. Per-group results are flat host arrays, in (n, c) order."""
+    """What every analysis takes. Per-group results are flat host arrays, in (n, c) order.
 
-    def __init__(self, x: Array | Tensor, layer: Layer) -> None:
-        self.x = contiguous(float_tensor(x).detach())
-        self.layout = layout_of(self.x.shape, layer.batched)
+    `x`, `y` and `layout` always have the channels first; `channels_last` says how x was given.
+    `weight` and `bias` are both (C,) or both (N, C). `group_weight` and `group_bias` hide that
+    difference.
+    """
+
+    def __init__(self, x: Array | Tensor, layer: Layer, channels_last: bool = False) -> None:
+        x = float_tensor(x).detach()
+        self.layout = layout_of(x.shape, layer.batched, channels_last)
+        self.x = contiguous(channels_first(x, layer.batched) if channels_last else x)
+        self.channels_last = channels_last
         self.layer = layer = layer.checked(self.layout)
         self.eps, self.running = layer.eps, layer.applied_running
         self.affine = layer.weight is not None or layer.bias is not None
-        self.weight: Array = np.ones(self.layout.channels) if layer.weight is None else layer.weight
-        self.bias: Array = np.zeros(self.layout.channels) if layer.bias is None else layer.bias
+        weight = np.ones(self.layout.channels) if layer.weight is None else layer.weight
+        bias = np.zeros(self.layout.channels) if layer.bias is None else layer.bias
+        self.weight: Array = weight * np.ones_like(bias)
+        self.bias: Array = bias * np.ones_like(weight)
+        self.per_sample = self.weight.ndim == 2
         self.lock = RLock()
         self.forget()
 
     @classmethod
     def of(cls, x: Array | Tensor, **options: Unpack[Options]) -> "Case":
-        return cls(x, Layer(**options))
+        """The case that `instance_norm(x, **options)` computes."""
+        settings: dict[str, Any] = dict(options)
+        channels_last = settings.pop("channels_last", False)
+        return cls(x, Layer(**settings), channels_last)
 
     @property
     def options(self) -> Options:
-        """The keyword arguments that give another tensor this case's settings."""
+        """The keyword arguments that give a channels-first tensor this case's settings."""
         layer = self.layer
         affine = Options(weight=layer.weight, bias=layer.bias)
         return affine | Options(batched=layer.batched, eps=layer.eps, running=self.running)
 
     @property
     def parameters(self) -> dict[str, Array]:
-        """The per-channel arrays in use, under the names that torch's module has for them."""
+        """The arrays in use, under the names that torch's module has for them."""
         named = {"weight": self.weight, "bias": self.bias} if self.affine else {}
         if self.running:
             named |= {"running_mean": self.running.mean, "running_var": self.running.var}
@@ -87,24 +100,45 @@ class Case:
     @property
     @remembered
     def torch_y(self) -> Tensor:
-        """The output of torch's own module, on the same device."""
+        """The output of torch's own module, on the same device.
+
+        A module has no γ and β for each sample. Where the case does, the batch is viewed as one
+        sample of N × C channels, which is the usual way to write AdaIN.
+        """
+        x, parameters = self.x, self.parameters
+        if self.per_sample:
+            x = x.flatten(0, 1)[None]
+            parameters = {name: self._per_group(values) for name, values in parameters.items()}
         module = getattr(torch.nn, self.layout.torch_class)(
-            self.layout.channels,
+            self.weight.size,
             eps=self.eps,
             affine=self.affine,
             track_running_stats=bool(self.running),
-            device=self.x.device,
+            device=x.device,
             dtype=self.parameter_dtype,
         )
         with torch.no_grad():
-            for name, values in self.parameters.items():
+            for name, values in parameters.items():
                 getattr(module, name).copy_(torch.tensor(values, dtype=self.parameter_dtype))
-            return module.eval()(self.x)  # type: ignore[no-any-return]
+            return module.eval()(x).reshape(self.layout.shape)  # type: ignore[no-any-return]
 
     @property
     def parameter_dtype(self) -> torch.dtype:
-        """16-bit input gets float32 parameters, as under mixed precision."""
-        return torch.promote_types(self.x.dtype, torch.float32)
+        """The dtype in which torch's module holds its parameters and buffers."""
+        mixed = self.layer.float32_parameters and self.x.itemsize == 2
+        return torch.float32 if mixed else self.x.dtype
+
+    @property
+    @remembered
+    def group_weight(self) -> Array:
+        """γ for each group."""
+        return self._per_group(self.weight)
+
+    @property
+    @remembered
+    def group_bias(self) -> Array:
+        """β for each group."""
+        return self._per_group(self.bias)
 
     @property
     @remembered
@@ -115,7 +149,7 @@ class Case:
     def applied(self) -> Stats:
         """The statistics that normalize each group: its own, or its channel's running ones."""
         if self.running:
-            return Stats(*(np.tile(part, self.layout.samples) for part in self.running))
+            return Stats(*map(self._per_group, self.running))
         return self.stats
 
     @property
@@ -131,6 +165,9 @@ class Case:
     def rows(self, tensor: Tensor) -> Tensor:
         """`x`, or a tensor of its shape, with a row per group."""
         return tensor.reshape(self.layout.groups, self.layout.group_size)
+
+    def _per_group(self, values: Array) -> Array:
+        return np.broadcast_to(values, self.layout.stats_shape).flatten()
 
     def _flat_stats(self, tensor: Tensor) -> Stats:
         return Stats(*map(as_floats, kernel_for(tensor).moments(tensor, self.layout.groups)))

@@ -26,7 +26,7 @@ class Normalize(torch.autograd.Function):
         kernel = kernel_for(x, differentiable=torch.is_grad_enabled())
         dx, *sums = kernel.backward(x, dy, ctx.layout.groups, ctx.eps, weight)
         dweight, dbias = (
-            None if parameter is None else total.reshape(-1, len(parameter)).sum(0).to(parameter)
-            for total, parameter in zip(sums, (weight, bias), strict=True)
+            None if p is None else total.reshape(-1, *p.shape).sum(0).to(p)
+            for total, p in zip(sums, (weight, bias), strict=True)
         )
         return dx, dweight, dbias, None, None

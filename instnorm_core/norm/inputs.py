@@ -11,9 +11,10 @@ from torch.utils.dlpack import from_dlpack
 
 from instnorm_core.errors import InstNormError
 from instnorm_core.kernels.formats import Array
+from instnorm_core.norm.layout import Layout
 
 Values = TypeVar("Values", Array, Tensor)
-PerChannel = ArrayLike | Tensor | None
+Parameter = ArrayLike | Tensor | None
 
 DTYPES = {
     "float32": torch.float32,
@@ -57,6 +58,11 @@ def from_array(x: Array) -> Tensor:
     return torch.from_numpy(x) if x.flags.writeable else from_dlpack(x)
 
 
+def channels_first(x: Tensor, batched: bool) -> Tensor:
+    """A view of (N, ..., C) as (N, C, ...) or, unbatched, of (..., C) as (C, ...)."""
+    return x.movedim(-1, 1 if batched else 0)
+
+
 def like(result: Tensor, x: Values) -> Values:
     """`result` as an array if `x` is one, and otherwise as it is."""
     return result if isinstance(x, Tensor) else result.numpy(force=True)
@@ -78,23 +84,9 @@ def is_between(value: Any, low: float, high: float) -> bool:
         return False
 
 
-def per_channel(name: str, values: PerChannel, channels: int) -> Tensor | None:
-    """A parameter with one number for each channel, or None."""
-    if values is None:
-        return None
-    rule = f"{name} needs one number per channel, shape ({channels},)"
-    if not isinstance(values, Tensor):
-        try:
-            values = torch.from_numpy(np.array(values, dtype=np.float64))
-        except (TypeError, ValueError):
-            got = type(values).__name__
-            raise InstNormError(f"{rule}, but got a {got} that isn't numbers.") from None
-    if values.shape != (channels,):
-        raise InstNormError(
-            f"{rule}, but got shape {tuple(values.shape)}. Flatten it, or check `batched`, "
-            "which decides which axis holds the channels."
-        )
-    return values
+def checked_affine(name: str, values: Parameter, layout: Layout) -> Tensor | None:
+    """γ or β, with a number for each channel or for each group, or None."""
+    return None if values is None else _checked(name, values, layout.channels, layout.stats_shape)
 
 
 def checked_running(running: Any, channels: int) -> tuple[Tensor, Tensor]:
@@ -102,10 +94,29 @@ def checked_running(running: Any, channels: int) -> tuple[Tensor, Tensor]:
     rule = "Running statistics are a (mean, var) pair"
     if not isinstance(running, tuple | list) or len(running) != 2:
         raise InstNormError(f"{rule}, but got a {type(running).__name__}. Pass Stats(mean, var).")
-    mean = per_channel("The running mean", running[0], channels)
-    var = per_channel("The running variance", running[1], channels)
-    if mean is None or var is None:
+    if running[0] is None or running[1] is None:
         raise InstNormError(f"{rule}, but got None in it. An untracked layer has running=None.")
+    mean = _checked("The running mean", running[0], channels)
+    var = _checked("The running variance", running[1], channels)
     if (var < 0).any():
         raise InstNormError(f"{rule}, but got a negative variance. Are the two swapped?")
     return mean, var
+
+
+def _checked(name: str, values: Any, channels: int, per_group: tuple[int, ...] = ()) -> Tensor:
+    """`values` as a tensor of shape (channels,), or of the shape `per_group` if that is given."""
+    try:
+        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, float))
+    except (TypeError, ValueError):
+        got = f"a {type(values).__name__} that isn't numbers."
+    else:
+        if tensor.shape == (channels,) or (per_group and tensor.shape == per_group):
+            return tensor
+        got = (
+            f"shape {tuple(tensor.shape)}. Reshape it, or check `batched` and `channels_last`, "
+            "which decide which axis holds the channels."
+        )
+    other = f", or per sample and channel, shape {per_group}" if per_group[1:] else ""
+    raise InstNormError(
+        f"{name} needs one number per channel, shape ({channels},){other}, but got {got}"
+    )

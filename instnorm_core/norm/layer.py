@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 import numpy as np
+import torch
 
 from instnorm_core.kernels.formats import as_floats
-from instnorm_core.norm.inputs import PerChannel, checked_eps, checked_running, per_channel
+from instnorm_core.norm.inputs import Parameter, checked_affine, checked_eps, checked_running
 from instnorm_core.norm.layout import Layout, require_spread
 from instnorm_core.norm.normalization import Stats
 
@@ -15,15 +16,21 @@ class Options(TypedDict, total=False):
     """The keyword arguments of `instance_norm`, which the other public functions take too."""
 
     batched: bool
+    channels_last: bool
     eps: float
-    weight: PerChannel
-    bias: PerChannel
+    weight: Parameter
+    bias: Parameter
     running: Stats | None
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One layer's settings. `running` holds a tracking layer's buffers from before the call."""
+    """One layer's settings.
+
+    `running` holds a tracking layer's buffers from before the call. `float32_parameters` says that
+    torch's module keeps γ, β and those buffers in float32 for 16-bit input, as under autocast.
+    Otherwise they have the input's dtype, as after `module.half()`.
+    """
 
     batched: bool = True
     eps: float = 1e-5
@@ -31,6 +38,7 @@ class Layer:
     bias: Any = None
     running: Stats | None = None
     training: bool = False
+    float32_parameters: bool = False
 
     @property
     def applied_running(self) -> Stats | None:
@@ -38,18 +46,27 @@ class Layer:
         return None if self.training else self.running
 
     def checked(self, layout: Layout) -> "Layer":
-        """The same settings, with float64 arrays, provided that they suit input of this layout."""
+        """The same settings, with float64 arrays, provided that they suit input of this layout.
+
+        Any parameter that comes in float32 sets `float32_parameters`.
+        """
         running = None
         if self.running is not None:
             running = Stats(*map(as_floats, checked_running(self.running, layout.channels)))
         if self.applied_running is None:
             require_spread(layout)
-        given = {n: per_channel(n, getattr(self, n), layout.channels) for n in ("weight", "bias")}
-        affine: Any = {name: as_floats(p) for name, p in given.items() if p is not None}
-        return replace(self, eps=checked_eps(self.eps), running=running, **affine)
+        given = {n: checked_affine(n, getattr(self, n), layout) for n in ("weight", "bias")}
+        changed: Any = {name: as_floats(p) for name, p in given.items() if p is not None}
+        if any(map(_is_float32, (self.weight, self.bias, *(self.running or ())))):
+            changed["float32_parameters"] = True
+        return replace(self, eps=checked_eps(self.eps), running=running, **changed)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
             isinstance(other, Layer)
             and all(map(np.array_equal, vars(self).values(), vars(other).values()))
         )
+
+
+def _is_float32(values: object) -> bool:
+    return getattr(values, "dtype", None) in (torch.float32, np.float32)

@@ -48,20 +48,30 @@ class Layout:
 
 
 @lru_cache(maxsize=256)  # On a tiny tensor this would cost more than the kernel.
-def layout_of(shape: tuple[int, ...], batched: bool = True) -> Layout:
-    """Read `shape` as (N, C, ...) or (C, ...). Rank alone can't tell which."""
+def layout_of(shape: tuple[int, ...], batched: bool = True, channels_last: bool = False) -> Layout:
+    """Read `shape` as (N, C, ...) or (C, ...). Rank alone can't tell which.
+
+    With `channels_last`, it is read as (N, ..., C) or (..., C), and the layout has C moved forward.
+    """
     shape = tuple(shape)
     leading = 2 if batched else 1
     if len(shape) - leading not in SPATIAL_AXES:
-        kind, n = ("Batched", "N, ") if batched else ("Unbatched", "")
-        rule = f"{kind} input is ({n}C, L), ({n}C, H, W) or ({n}C, D, H, W)"
-        fix = "Reshape it to one of these."
-        if len(shape) == (2 if batched else 5):
-            fix = f"If it has {'no' if batched else 'a'} batch axis, use batched={not batched}."
-        raise InstNormError(f"{rule}, but got shape {shape}. {fix}")
+        raise _wrong_rank(shape, batched, channels_last)
+    if channels_last:
+        shape = (*shape[: leading - 1], shape[-1], *shape[leading - 1 : -1])
     samples, channels = shape[0] if batched else 1, shape[leading - 1]
     spatial = shape[leading:]
     return Layout(shape, batched, samples, channels, spatial, samples * channels, prod(spatial))
+
+
+def _wrong_rank(shape: tuple[int, ...], batched: bool, channels_last: bool) -> InstNormError:
+    orders = (axes + "C" if channels_last else "C" + axes for axes in SPATIAL_AXES.values())
+    one, two, three = (", ".join("N" + order if batched else order) for order in orders)
+    rule = f"{'Batched' if batched else 'Unbatched'} input is ({one}), ({two}) or ({three})"
+    fix = "Reshape it to one of these."
+    if len(shape) == (2 if batched else 5):
+        fix = f"If it has {'no' if batched else 'a'} batch axis, use batched={not batched}."
+    return InstNormError(f"{rule}, but got shape {shape}. {fix}")
 
 
 def require_spread(layout: Layout) -> None:

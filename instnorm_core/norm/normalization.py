@@ -15,13 +15,14 @@ from torch.autograd.forward_ad import unpack_dual
 from instnorm_core.kernels import kernel_for, portable
 from instnorm_core.norm.gradients import Normalize
 from instnorm_core.norm.inputs import (
-    PerChannel,
+    Parameter,
     Values,
+    channels_first,
+    checked_affine,
     checked_eps,
     checked_running,
     float_tensor,
     like,
-    per_channel,
 )
 from instnorm_core.norm.layout import layout_of, require_spread
 
@@ -37,9 +38,10 @@ def instance_norm(
     x: Values,
     *,
     batched: bool = True,
+    channels_last: bool = False,
     eps: float = 1e-5,
-    weight: PerChannel = None,
-    bias: PerChannel = None,
+    weight: Parameter = None,
+    bias: Parameter = None,
     running: Stats | None = None,
 ) -> Values:
     """Normalize each channel of each sample by its own mean and variance.
@@ -47,9 +49,10 @@ def instance_norm(
     Args:
         x: A float array or tensor, (N, C, ...), with one to three spatial axes.
         batched: False if `x` is one sample, (C, ...).
+        channels_last: True if the channels are `x`'s last axis, as in (N, H, W, C).
         eps: Added to the variance. Finite, and 0 or more.
-        weight: γ, a number per channel.
-        bias: β, a number per channel.
+        weight: γ, of shape (C,), or (N, C) to give each sample its own, as in AdaIN.
+        bias: β, in either of those shapes.
         running: A (mean, var) pair with a number per channel, which is used in place of the
             input's statistics, as in a tracking module's eval mode.
 
@@ -57,10 +60,12 @@ def instance_norm(
         An array for an array and a tensor for a tensor, of `x`'s shape, dtype and device.
     """
     tensor = float_tensor(x)
-    layout = layout_of(tensor.shape, batched)
+    layout = layout_of(tensor.shape, batched, channels_last)
+    if channels_last:
+        tensor = channels_first(tensor, batched)
     eps = checked_eps(eps)
-    weight = per_channel("weight", weight, layout.channels)
-    bias = per_channel("bias", bias, layout.channels)
+    weight = checked_affine("weight", weight, layout)
+    bias = checked_affine("bias", bias, layout)
     if running is None:
         require_spread(layout)
     if not layout.size:
@@ -76,10 +81,12 @@ def instance_norm(
     else:
         kernel = kernel_for(tensor, differentiable=bool(mode))
         y = kernel.normalize(tensor, layout.groups, eps, weight, bias)
+    if channels_last:
+        y = y.movedim(-layout.dims - 1, -1).contiguous()
     return like(y, x)
 
 
-def group_stats(x: Values, *, batched: bool = True) -> Stats:
+def group_stats(x: Values, *, batched: bool = True, channels_last: bool = False) -> Stats:
     """Each group's mean and biased variance, shaped (N, C), or (C,) when unbatched.
 
     They are float64 (float32 on Apple GPUs), because a variance can overflow its input's dtype.
@@ -87,9 +94,12 @@ def group_stats(x: Values, *, batched: bool = True) -> Stats:
     Args:
         x: An array or a tensor, as for `instance_norm`.
         batched: Whether `x` has a batch axis.
+        channels_last: Whether the channels are `x`'s last axis.
     """
     tensor = float_tensor(x)
-    layout = layout_of(tensor.shape, batched)
+    layout = layout_of(tensor.shape, batched, channels_last)
+    if channels_last:
+        tensor = channels_first(tensor, batched)
     require_spread(layout)
     if not layout.groups:
         mean = var = tensor.to(portable.widest(tensor))

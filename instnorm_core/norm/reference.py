@@ -21,7 +21,7 @@ def reference(
         var = (centred**2).mean(axis=-1, keepdims=True)
         y = np.where(var + eps == 0, 0.0, centred / np.sqrt(var + eps))
     if weight is not None:
-        y *= np.asarray(weight, dtype=np.float64)[:, None]
+        y *= np.asarray(weight, dtype=np.float64)[..., None]
     if bias is not None:
-        y += np.asarray(bias, dtype=np.float64)[:, None]
+        y += np.asarray(bias, dtype=np.float64)[..., None]
     return y.reshape(x.shape)

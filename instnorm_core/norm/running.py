@@ -15,7 +15,12 @@ from instnorm_core.norm.normalization import Stats, group_stats
 
 
 def update_running_stats(
-    running: Stats | None, x: Values, *, momentum: float | None = 0.1, batched: bool = True
+    running: Stats | None,
+    x: Values,
+    *,
+    momentum: float | None = 0.1,
+    batched: bool = True,
+    channels_last: bool = False,
 ) -> Stats:
     """The running mean and variance after one more training batch. Nothing is changed in place.
 
@@ -25,12 +30,13 @@ def update_running_stats(
         momentum: The new batch's share, from 0 to 1. None counts as 0, as in torch's InstanceNorm
             modules, whereas its BatchNorm would average all batches.
         batched: Whether `x` has a batch axis.
+        channels_last: Whether the channels are `x`'s last axis.
 
     Returns:
         A number per channel, of `x`'s kind and on its device, in the precision of `group_stats`.
     """
     tensor = float_tensor(x).detach()
-    layout = layout_of(tensor.shape, batched)
+    layout = layout_of(tensor.shape, batched, channels_last)
     if not (momentum is None or is_between(momentum, 0, 1)):
         raise InstNormError(
             f"momentum must be a number from 0 to 1, or None, but got {momentum!r}. "
@@ -47,7 +53,7 @@ def update_running_stats(
     old = checked_running(running, layout.channels)
     mean, var = (
         part.reshape(layout.samples, layout.channels).mean(dim=0)
-        for part in group_stats(tensor, batched=batched)
+        for part in group_stats(tensor, batched=batched, channels_last=channels_last)
     )
     new = mean, var * (layout.group_size / (layout.group_size - 1))
     blended = ((1 - share) * a.detach().to(b) + share * b for a, b in zip(old, new, strict=True))

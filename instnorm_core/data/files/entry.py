@@ -14,11 +14,24 @@ Notes = list[str]
 
 
 @dataclass(frozen=True)
+class Geometry:
+    """How a volume lies in space. Both fields follow the tensor's spatial axes, as stored.
+
+    `directions` has the side of the body towards which each index grows: Left or Right, Posterior
+    or Anterior, Inferior or Superior, as in "LAS". It is empty where the file doesn't say.
+    """
+
+    directions: str
+    voxel_sizes: tuple[float, ...]
+
+
+@dataclass(frozen=True)
 class Entry:
     """One array. `read` unpacks it, and adds what it did on the way to the notes."""
 
     shape: tuple[int, ...]
     read: Callable[[Notes], Array | Tensor]
+    geometry: Geometry | None = None
 
 
 Entries = dict[str, Entry]  # A format that has no names uses "".

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from torch import Tensor
 
-from instnorm_core.data.files.entry import Notes, require_bytes_within_limit
+from instnorm_core.data.files.entry import Geometry, Notes, require_bytes_within_limit
 from instnorm_core.data.files.floats import to_floats
 from instnorm_core.data.files.formats import HEAD_BYTES, format_of
 from instnorm_core.errors import InstNormError
@@ -30,6 +30,7 @@ class Loaded:
     notes: tuple[str, ...] = ()
     layer: Layer | None = None  # Where the tensor was captured as a layer's input.
     knows_axes: bool = False  # The format says which axis is which, as an image's does.
+    geometry: Geometry | None = None
     # Identifies this tensor. Python's `id` could be reused for a later one.
     token: str = field(default_factory=lambda: uuid4().hex, init=False)
 
@@ -80,10 +81,12 @@ class TensorFile:
 
     def _unpack(self, key: str) -> Loaded:
         require_within_limit(self.shapes[key])
-        notes: Notes = []
-        tensor = to_floats(self._entries[key].read(notes), notes)
+        entry, notes = self._entries[key], Notes()
+        tensor = to_floats(entry.read(notes), notes)
         name = f"{key} in {self.name}" if len(self.shapes) > 1 else self.name
-        return Loaded(name, tensor, tuple(notes), knows_axes=self._format.knows_axes)
+        return Loaded(
+            name, tensor, tuple(notes), knows_axes=self._format.knows_axes, geometry=entry.geometry
+        )
 
 
 def load_tensor(path: str | os.PathLike[str], *, key: str | None = None) -> Tensor:

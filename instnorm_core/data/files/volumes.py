@@ -2,12 +2,19 @@
 
 import gzip
 import io
+from importlib import import_module
 from math import prod
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from instnorm_core.data.files.entry import Entries, Entry, Notes, require_bytes_within_limit
+from instnorm_core.data.files.entry import (
+    Entries,
+    Entry,
+    Geometry,
+    Notes,
+    require_bytes_within_limit,
+)
 from instnorm_core.data.files.floats import require_real
 from instnorm_core.data.files.pixels import scaled
 from instnorm_core.errors import InstNormError
@@ -46,7 +53,22 @@ def nifti(file: BinaryIO | gzip.GzipFile) -> Entries:
             notes.append(f"Its {volumes:,} volumes are the channels.")
         return np.moveaxis(voxels.reshape(*spatial, -1, order="F"), -1, 0)[None]
 
-    return {"": Entry((1, volumes * len(stored.names or "1"), *spatial), read)}
+    return {"": Entry((1, volumes * len(stored.names or "1"), *spatial), read, _geometry(header))}
+
+
+def _geometry(header: Any) -> Geometry | None:
+    """None where the header's affine is unusable, which is no reason to refuse the voxels."""
+    nibabel: Any = import_module("nibabel")
+
+    dims = len(header.get_data_shape()[:3])
+    try:
+        affine = header.get_best_affine()
+        directions = "".join(nibabel.aff2axcodes(affine)[:dims])
+    except (TypeError, ValueError, nibabel.spatialimages.HeaderDataError):
+        return None
+    oriented = header["sform_code"] or header["qform_code"]  # Otherwise nibabel assumes LAS.
+    sizes = nibabel.affines.voxel_sizes(affine)[:dims]
+    return Geometry(directions if oriented else "", tuple(sizes.tolist()))
 
 
 def _header(file: BinaryIO | gzip.GzipFile) -> Any:

@@ -28,10 +28,8 @@ def stage_lines(case: Case, stage: str) -> Lines:
     if stage in ("raw", "centred"):
         lines = Lines.identity(case.layout.groups)
         return lines if stage == "raw" else lines._replace(shift=case.applied.mean)
-    affine = (case.weight, case.bias) if stage == "affine" else ()
-    return Lines.normalizing(
-        case.applied, case.eps, *(np.tile(p, case.layout.samples) for p in affine)
-    )
+    affine = (case.group_weight, case.group_bias) if stage == "affine" else ()
+    return Lines.normalizing(case.applied, case.eps, *affine)
 
 
 @remembered

@@ -51,7 +51,7 @@ def worked_value(case: Case, pick: Pick) -> WorkedValue:
         case.applied.mean[group],
         case.applied.var[group],
         case.eps,
-        (case.weight[pick.channel], case.bias[pick.channel]) if case.affine else None,
+        (case.group_weight[group], case.group_bias[group]) if case.affine else None,
         case.y[index].item(),
         case.torch_y[index].item(),
     )

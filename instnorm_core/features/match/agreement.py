@@ -118,7 +118,8 @@ def _judge(
     )
     if ours.units > kernel_for(case.x).error_bound(case.x.dtype):
         return "differs", f"{standing}, which is beyond our own bound. Please report this input."
-    precision, working = torch.finfo(case.x.dtype), torch.finfo(case.parameter_dtype)
+    precision = torch.finfo(case.x.dtype)
+    working = torch.finfo(torch.promote_types(case.x.dtype, torch.float32))
     size, (mean, var) = case.layout.group_size, case.applied
     with np.errstate(all="ignore"):
         # torch computes x * a + b, whose terms are this many times larger than their sum.

@@ -51,7 +51,7 @@ def sweep(case: Case, over: str) -> Sweep:
     channels = groups % layout.channels
     options: dict[str, Any] = {"batched": False}
     if case.affine:
-        options |= {"weight": case.weight[channels], "bias": case.bias[channels]}
+        options |= {"weight": case.group_weight[groups], "bias": case.group_bias[groups]}
     if case.running:
         options["running"] = [part[channels] for part in case.running]
 

@@ -22,7 +22,7 @@ from PIL import Image, ImageOps
 
 from instnorm_core import InstNormError, instance_norm
 from instnorm_core.data.axes import Reading, readings, showable
-from instnorm_core.data.files import EXTENSIONS, TensorFile, entry, load_tensor
+from instnorm_core.data.files import EXTENSIONS, Geometry, TensorFile, entry, load_tensor
 from instnorm_core.data.settings import Settings, Source
 from instnorm_core.norm.inputs import DTYPES
 from instnorm_core.norm.layer import Layer
@@ -477,6 +477,23 @@ def test_nifti_integers_keep_their_units():
     image = nibabel.Nifti1Image(voxels, np.eye(4))
     image.header.set_slope_inter(0.5, -1024)
     check(read("a.nii", image.to_bytes()), voxels[None, None] * 0.5 - 1024, "slope of 0.5")
+
+
+def test_a_nifti_volume_says_how_it_lies_and_keeps_its_order():
+    def geometry(image):
+        loaded = read("a.nii", image.to_bytes())
+        check(loaded, np.asarray(image.dataobj)[None, None], atol=0)
+        return loaded.geometry
+
+    sagittal = np.array([[0, 0, -3, 9], [1, 0, 0, 9], [0, -2, 0, 9], [0, 0, 0, 1]])
+    assert geometry(nibabel.Nifti1Image(X[0], sagittal)) == Geometry("AIL", (1, 2, 3))
+    assert geometry(nibabel.Nifti2Image(X[0, 0], sagittal)) == Geometry("AI", (1, 2))
+    unoriented = nibabel.Nifti1Image(X[0], None)
+    unoriented.header.set_zooms((0.5, 0.5, 4))
+    assert geometry(unoriented) == Geometry("", (0.5, 0.5, 4))
+    unoriented.header["sform_code"] = 1  # With rows of zeros.
+    assert geometry(unoriented) is None
+    assert read("x.png", SAMPLES["x.png"]).geometry is None
 
 
 def test_nifti_slices_and_colours():

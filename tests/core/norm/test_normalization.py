@@ -7,7 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from instnorm_core import InstNormError, compare_with_torch, group_stats, instance_norm
+from instnorm_core import (
+    InstNormError,
+    compare_with_torch,
+    group_stats,
+    instance_norm,
+    update_running_stats,
+)
 from instnorm_core.norm.reference import reference
 from tests.support import LAYOUTS, NARROW, floats, normal
 
@@ -125,6 +131,52 @@ def test_gradients_follow_torch_through_an_in_place_step(dtype, device):
     torch.testing.assert_close(x.grad.cpu(), exact.grad.to(dtype))
 
 
+@pytest.mark.parametrize(("shape", "batched"), [*LAYOUTS, ((2, 5, 300, 200), True)])
+def test_channels_last_input_keeps_its_axes(shape, batched, device):
+    x = normal(*shape).to(device)
+    last = x.movedim(int(batched), -1).contiguous().requires_grad_()
+    options = {"batched": batched, "weight": normal(shape[batched], seed=1)}
+    y = instance_norm(last, channels_last=True, **options)
+    assert y.is_contiguous()
+    torch.testing.assert_close(y, instance_norm(x, **options).movedim(int(batched), -1))
+    y[..., 0].abs().sum().backward()
+    assert last.grad[..., 0].any()
+    assert not last.grad[..., 1:].any()
+    for function in (group_stats, lambda x, **axes: update_running_stats(None, x, **axes)):
+        got = function(last.detach(), batched=batched, channels_last=True)
+        torch.testing.assert_close(got, function(x, batched=batched))
+
+
+@pytest.mark.parametrize("shapes", [[(2, 3), (2, 3)], [(2, 3), (3,)], [(3,), (2, 3)]], ids=str)
+@pytest.mark.parametrize("running", [None, ([1, 2, 3], [4, 5, 6])])
+def test_each_sample_can_have_its_own_weight_and_bias(shapes, running, device):
+    inputs = [
+        normal(*size, seed=seed, dtype=torch.float64).requires_grad_()
+        for seed, size in enumerate([(2, 3, 4), *shapes])
+    ]
+
+    def adain(x, weight, bias):
+        return instance_norm(x, weight=weight, bias=bias, running=running)
+
+    x, weight, bias = (tensor.float().to(device) for tensor in inputs)
+    expected = instance_norm(x, running=running) * weight[..., None] + bias[..., None]
+    torch.testing.assert_close(adain(x, weight, bias), expected)
+    with torch.no_grad():
+        torch.testing.assert_close(adain(x, weight, bias), expected)
+    assert torch.autograd.gradcheck(adain, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(adain, inputs)
+
+
+@pytest.mark.parametrize("shape", [(300, 7, 200), (3, 2, 300_000)])
+def test_per_sample_parameters_follow_their_groups_across_chunks(shape):
+    x, dy = normal(*shape).requires_grad_(), normal(*shape, seed=3)
+    weight, bias = (normal(*shape[:2], seed=seed) for seed in (1, 2))
+    ours = instance_norm(x, weight=weight, bias=bias)
+    theirs = torch.nn.functional.instance_norm(x) * weight[..., None] + bias[..., None]
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, dy) for y in (ours, theirs)))
+
+
 def test_a_parameter_alone_gets_its_gradient():
     bias = torch.zeros(3, requires_grad=True)
     instance_norm(normal(2, 3, 4), bias=bias).sum().backward()
@@ -145,6 +197,9 @@ def test_a_parameter_alone_gets_its_gradient():
         (np.zeros((2, 3, 4)), {"eps": np.inf}, "eps must be"),
         (np.zeros((2, 3, 4)), {"eps": "small"}, "eps must be"),
         (np.zeros((2, 3, 4)), {"weight": [1, 2]}, r"weight.*\(3,\).*\(2,\)"),
+        (np.zeros((2, 3, 4)), {"weight": np.ones((3, 2))}, r"\(3,\).*\(2, 3\).*\(3, 2\)"),
+        (np.zeros((2, 3, 4)), {"running": np.ones((2, 2, 3)).tolist()}, r"\(3,\), but"),
+        (np.zeros((3, 4)), {"channels_last": True}, r"\(N, L, C\).*shape \(3, 4\)"),
         (np.zeros((2, 3, 4)), {"bias": 1.0}, r"bias.*\(3,\)"),
         (np.zeros((2, 3, 4)), {"bias": "abc"}, "isn't numbers"),
         (np.zeros((2, 1, 4)), {"running": ([0], [-1])}, "negative variance"),
