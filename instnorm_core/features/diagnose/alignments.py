@@ -1,4 +1,4 @@
-"""The ways to lay y over x and cut both into cells, and a quick look at which are worth a fit."""
+"""The ways to pair y's values with x's and split both into groups."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,24 +13,22 @@ from instnorm_core.features.diagnose.fits import Fits, fit
 from instnorm_core.norm.layout import Layout
 
 _FORMATS = (torch.bfloat16, torch.float16, torch.float32)  # From the coarsest.
-MAX_CELLS = 2**21  # Each takes some hundreds of bytes.
-_SAMPLE = (8, 16, 128)
-_CROOKED = 0.3  # A line that leaves this share of y's spread unexplained is no line.
+MAX_GROUPS = 2**21  # Each takes some hundreds of bytes.
+_SAMPLE = (8, 16, 128)  # The samples, channels and values of a quick first fit.
+_ENOUGH = 128  # With fewer values, a cast must halve the error: a small gain could be luck.
+_DIGITS_SAMPLE = 4096  # Values whose digits are inspected.
+_CROOKED = 0.3  # y isn't linear in x if a fit leaves this share of its spread unexplained.
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """x and y as (samples, channels, values) views, and the cause that reading them so implies."""
+    """x and y as (samples, channels, values) views, and the cause that this pairing implies."""
 
     x: Tensor
     y: Tensor
     cause: str = ""
     how: str = ""
     fix: str = ""
-
-    @property
-    def cells(self) -> int:
-        return self.x.shape[0] * self.x.shape[1]
 
     @property
     def has_channels(self) -> bool:
@@ -85,20 +83,20 @@ def alignments(x: Tensor, y: Tensor, layout: Layout) -> Iterator[Alignment]:
             yield Alignment(x.view(n, -1, size), y.view(n, -1, size), "wrong_axes", how)
 
 
-def straight_lines(alignment: Alignment) -> tuple[Fits, torch.dtype | None] | None:
-    """Every cell's line, and the format that x was first cast to. None if a sample is crooked."""
+def linear_fits(alignment: Alignment) -> tuple[Fits, torch.dtype | None] | None:
+    """Every group's fit, and the format that x was cast to. None if y isn't linear in x."""
     x, y = _sample(alignment.x), _sample(alignment.y)
     plain = fit(x, y)
     spread = np.hypot(plain.rms, plain.slope * np.sqrt(plain.var))
     telling = (spread > 0) & (plain.distinct > 2)
 
-    def crookedness(lines: Fits) -> float:
-        """The share of y's spread that is off the line, in a typical cell."""
-        shares = (lines.rms / spread)[telling & np.isfinite(lines.rms)]
+    def crookedness(fits: Fits) -> float:
+        """The share of y's spread that is off the line, in a typical group."""
+        shares = (fits.rms / spread)[telling & np.isfinite(fits.rms)]
         return float(np.median(shares)) if shares.size else np.inf
 
     cast, share = None, crookedness(plain) if telling.any() else 0.0
-    gain = 0.9 if telling.sum() * x.shape[2] >= 128 else 0.5  # Few values can gain by luck.
+    gain = 0.9 if telling.sum() * x.shape[2] >= _ENOUGH else 0.5
     for dtype in _coarser(x.dtype):
         if (narrowed := crookedness(fit(x, y, dtype))) < gain * share:
             cast, share = dtype, narrowed
@@ -109,7 +107,7 @@ def straight_lines(alignment: Alignment) -> tuple[Fits, torch.dtype | None] | No
 
 def coarsest_format(y: Tensor) -> torch.dtype:
     """The format that y was computed in, to judge by the digits that a sample of it uses."""
-    values = y.view(-1)[:: 1 + 2 * (y.numel() // 8192)].cpu()
+    values = y.view(-1)[:: 1 + 2 * (y.numel() // (2 * _DIGITS_SAMPLE))].cpu()
     values = values[values.isfinite()]
     if len(values.abs().unique()) < 3:  # 0 and ±1 are in every format.
         return y.dtype

@@ -7,7 +7,6 @@ import numpy as np
 
 from instnorm_core.features.diagnose.formulas import estimate_eps
 from instnorm_core.features.diagnose.search import Explanation
-from instnorm_core.kernels.formats import Array
 from instnorm_core.norm.inputs import dtype_name
 from instnorm_core.wording import count, listed, number
 
@@ -88,7 +87,8 @@ def _running_stats(found: Explanation) -> Finding:
 
 def _affine(found: Explanation) -> Finding:
     expected = found.expected
-    how = f"γ is {_listed(expected.weight[0])}, and β is {_listed(expected.bias[0])}"
+    texts = ([number(round(v, 5)) for v in part[0]] for part in (expected.weight, expected.bias))
+    how = "γ is {}, and β is {}".format(*(listed(text, 4) for text in texts))
     if expected.formula.affine == "dropped":
         how = "γ and β were left out"
     elif expected.formula.grouping.fitted:
@@ -150,10 +150,6 @@ CAUSES: dict[str, Callable[[Explanation], Finding]] = {
     "folded_mean": _folded_mean,
     "low_precision": _low_precision,
 }
-
-
-def _listed(values: Array, most: int = 4) -> str:
-    return listed([number(round(value, 5)) for value in values], most)
 
 
 def _offset(found: Explanation) -> str:

@@ -10,7 +10,7 @@ from torch import Tensor
 from instnorm_core.data.files import Loaded
 from instnorm_core.errors import InstNormError
 from instnorm_core.features.diagnose.alignments import (
-    MAX_CELLS,
+    MAX_GROUPS,
     Alignment,
     alignments,
     coarsest,
@@ -33,7 +33,7 @@ from instnorm_core.norm.layout import Layout, layout_of
 from instnorm_core.wording import count, number
 
 Verdict = Literal["matches", "explained", "ambiguous", "unexplained"]
-_DRAWN = 400
+_DRAWN = 400  # Points in the scatter plot.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Errors:
 
     largest: float
     outside_tolerance: int
-    worst_cell: tuple[int, int]
+    worst_index: tuple[int, int]
     worst_group: str
     groups: GroupMap
 
@@ -117,7 +117,13 @@ class Diagnosis:
 
 
 def diagnose(x: Array | Tensor, y: Array | Tensor, **options: Unpack[Options]) -> Diagnosis:
-    """Find out why `y`, somebody else's output for `x`, isn't what the options intend."""
+    """Find out why another implementation's output isn't what was intended.
+
+    Args:
+        x: The layer's input.
+        y: The other implementation's output for `x`.
+        options: Those of `instance_norm`. They say what was intended.
+    """
     return diagnosis(Case.of(x, **options), y)
 
 
@@ -131,10 +137,10 @@ def diagnosis(case: Case, output: Array | Tensor) -> Diagnosis:
     layout, y = case.layout, float_tensor(output).detach().contiguous()
     if not layout.size:
         raise InstNormError(f"A diagnosis needs values, but {layout} is empty. Pass a sample.")
-    candidates = [r for r in alignments(case.x, y, layout) if r.cells <= MAX_CELLS]
-    if layout.groups > MAX_CELLS or not candidates:
+    candidates = [a for a in alignments(case.x, y, layout) if a.x[..., 0].numel() <= MAX_GROUPS]
+    if layout.groups > MAX_GROUPS or not candidates:
         raise InstNormError(
-            f"A diagnosis takes up to {MAX_CELLS:,} groups, but {layout} has more. Pass a part of "
+            f"A diagnosis takes up to {MAX_GROUPS:,} groups, but {layout} has more. Pass a part of "
             "the batch, or check which axis holds the channels."
         )
     before, scatter = _against_intended(case, candidates[0])
@@ -189,20 +195,19 @@ def _against_intended(case: Case, alignment: Alignment) -> tuple[Errors, Scatter
         formula = _predicted(predict(seen, intended(seen)))
     before = _errors(alignment, formula, layout)
     size = alignment.x.shape[2]
-    kept = (*before.worst_cell, slice(None, None, -(-size // _DRAWN)))
+    kept = (*before.worst_index, slice(None, None, -(-size // _DRAWN)))
     x, y = as_floats(alignment.x[kept]), as_floats(alignment.y[kept])
-    unit, mean, rest, scale, bias = formula[before.worst_cell]
+    unit, mean, rest, scale, bias = formula[before.worst_index]
     omission = f"Showing {len(x)} of that group's {size:,} values." if len(x) < size else ""
     return before, Scatter(x, y, ((x * unit - mean) - rest) * scale + bias, omission)
 
 
 def _after(found: Explanation, layout: Layout) -> Errors:
-    """A cause in the arithmetic has no exact line, so each cell keeps the one fitted to it."""
-    lines = found.seen.lines
+    """A cause in the arithmetic has no exact line, so each group keeps the one fitted to it."""
     if not found.rounding:
         return _errors(found.alignment, _predicted(found.expected), layout)
-    fitted = _line(lines.mean, lines.slope, lines.level)
-    return _errors(found.alignment, fitted, layout, found.seen.cast)
+    fits, cast = found.seen.fits, found.seen.cast
+    return _errors(found.alignment, _line(fits.mean, fits.slope, fits.level), layout, cast)
 
 
 def _predicted(expected: Prediction) -> Array:
@@ -221,7 +226,7 @@ def _errors(
     if largest.shape != (layout.samples, layout.channels):
         layout = layout_of(alignment.x.shape[not layout.batched :], layout.batched)
     worst = group_name(layout, int(largest.argmax()))
-    cell = divmod(int(largest.argmax()), largest.shape[1])
+    index = divmod(int(largest.argmax()), largest.shape[1])
     return Errors(
-        float(largest.max()), outside, cell, worst, GroupMap.of(layout, largest, worst=True)
+        float(largest.max()), outside, index, worst, GroupMap.of(layout, largest, worst=True)
     )

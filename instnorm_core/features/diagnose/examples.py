@@ -85,7 +85,7 @@ def example(name: str) -> tuple[Case, Loaded]:
     """What was intended, and the output that came."""
     _, output, scale, offset, samples = EXAMPLES[name]
     rng = np.random.default_rng(1)
-    cells = (samples, 6, 1, 1)
-    noise = rng.standard_normal((samples, 6, 8, 8)) + rng.uniform(-1, 1, cells)
-    x = torch.from_numpy(noise * scale * 10 ** rng.uniform(-0.8, 0.3, cells) + offset).float()
+    groups = (samples, 6, 1, 1)
+    noise = rng.standard_normal((samples, 6, 8, 8)) + rng.uniform(-1, 1, groups)
+    x = torch.from_numpy(noise * scale * 10 ** rng.uniform(-0.8, 0.3, groups) + offset).float()
     return Case.of(x), Loaded(name, output(x))

@@ -1,7 +1,7 @@
-"""A straight line through y against x in every cell, and y's distance from given lines.
+"""A straight line through y against x in every group, and y's distance from given lines.
 
-Both tensors come as (samples, channels, values) views with any strides, on any device. A cell is
-one channel of one sample. These are the only passes over every value.
+Both tensors come as (samples, channels, values) views with any strides, on any device.
+These are the only passes over every value.
 """
 
 import math
@@ -35,7 +35,7 @@ class Fits(NamedTuple):
 
 
 def fit(x: Tensor, y: Tensor, cast: torch.dtype | None = None) -> Fits:
-    """Least squares in each cell, after rounding x to `cast`."""
+    """Least squares in each group, after rounding x to `cast`."""
     parts, sizes = _in_blocks(x, y, cast, len(Fits._fields), lambda a, b, _: _fit(a, b))
     piece = Fits(*parts)
     if len(sizes) == 1:
@@ -62,14 +62,14 @@ def fit(x: Tensor, y: Tensor, cast: torch.dtype | None = None) -> Fits:
 def errors(
     x: Tensor, y: Tensor, formula: Array, rtol: float, atol: float, cast: torch.dtype | None = None
 ) -> tuple[Array, int]:
-    """Each cell's largest error, and how many values are outside the tolerances.
+    """Each group's largest error, and how many values are outside the tolerances.
 
-    A cell's `formula` is (unit, mean, rest, scale, bias), and what it expects of y is
+    A group's `formula` is (unit, mean, rest, scale, bias), and what it expects of y is
     ((x * unit - mean) - rest) * scale + bias. Two NaNs are equal; one alone is infinitely far off.
     """
 
-    def compare(a: Array, b: Array, cells: tuple[slice, slice]) -> Array:
-        return _errors(a, b, np.ascontiguousarray(formula[cells]).reshape(len(a), -1), rtol, atol)
+    def compare(a: Array, b: Array, groups: tuple[slice, slice]) -> Array:
+        return _errors(a, b, np.ascontiguousarray(formula[groups]).reshape(len(a), -1), rtol, atol)
 
     (largest, beyond), _ = _in_blocks(x, y, cast, 2, compare)
     return largest.max(axis=0), int(beyond.sum())
@@ -101,10 +101,10 @@ def _in_blocks(
 
     def run(corner: tuple[int, int, int]) -> None:
         n, left, c = corner
-        cells = slice(n, n + down), slice(c, c + across)
-        a, b = (tensor[*cells, left : left + width] for tensor in (x, y))
-        result = work(rows(a.to(cast or a.dtype)), rows(b), cells)
-        found[:, left // width, *cells] = result.reshape(fields, *a.shape[:2])
+        groups = slice(n, n + down), slice(c, c + across)
+        a, b = (tensor[*groups, left : left + width] for tensor in (x, y))
+        result = work(rows(a.to(cast or a.dtype)), rows(b), groups)
+        found[:, left // width, *groups] = result.reshape(fields, *a.shape[:2])
 
     in_threads(run, list(product(range(0, samples, down), lefts, range(0, channels, across))))
     return found, np.diff([*lefts, size])

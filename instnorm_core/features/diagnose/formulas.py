@@ -16,7 +16,7 @@ from instnorm_core.norm.normalization import Stats
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """The statistics that each cell is normalized by, over `size` values; 0 for fixed ones."""
+    """The statistics that each group is normalized by, over `size` values; 0 for fixed ones."""
 
     mean: Array
     var: Array
@@ -25,8 +25,8 @@ class Grouping:
     how: str = ""
     fitted: bool = False  # Any fixed statistics: a free line for each channel.
 
-    def at(self, cells: Any) -> "Grouping":
-        return replace(self, mean=self.mean[cells], var=self.var[cells])
+    def at(self, groups: Any) -> "Grouping":
+        return replace(self, mean=self.mean[groups], var=self.var[groups])
 
 
 class Formula(NamedTuple):
@@ -61,7 +61,7 @@ class Formula(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """A formula with its free numbers filled in, and the line that it gives each cell."""
+    """A formula with its free numbers filled in, and the line that it gives each group."""
 
     formula: Formula
     eps: float
@@ -72,16 +72,16 @@ class Prediction(NamedTuple):
 
 
 def groupings(seen: Evidence, has_channels: bool) -> Iterator[Grouping]:
-    """Every set of cells that may share statistics, the intended one first."""
-    lines, (samples, channels) = seen.lines, seen.lines.mean.shape
+    """Every set of groups that may share statistics, the intended one first."""
+    fits, (samples, channels) = seen.fits, seen.fits.mean.shape
 
     def pooled(down: int, across: int, how: str) -> Grouping:
-        mean, var = pooled_stats(Stats(lines.mean, lines.var), down, across)
+        mean, var = pooled_stats(Stats(fits.mean, fits.var), down, across)
         return Grouping(mean, var, seen.size * down * across, "wrong_axes", how)
 
-    own = Grouping(lines.mean, lines.var, seen.size)
+    own = Grouping(fits.mean, fits.var, seen.size)
     if seen.running:
-        mean, var = (np.broadcast_to(part, lines.mean.shape) for part in seen.running)
+        mean, var = (np.broadcast_to(part, fits.mean.shape) for part in seen.running)
         yield Grouping(mean, var, 0)
         how = "each group's own statistics were used, in place of the running ones"
         own = replace(own, cause="running_stats", how=how)
@@ -89,7 +89,7 @@ def groupings(seen: Evidence, has_channels: bool) -> Iterator[Grouping]:
     if not has_channels:
         return
     # These only set the units in which each channel's line is fitted.
-    mean, var = (np.nan_to_num(a[:1], posinf=0, neginf=0).repeat(samples, 0) for a in lines[:2])
+    mean, var = (np.nan_to_num(a[:1], posinf=0, neginf=0).repeat(samples, 0) for a in fits[:2])
     how = "each channel has fixed statistics, as in a tracking layer's eval mode"
     yield Grouping(mean, np.where(var > 0, var, 1), 0, "running_stats", how, fitted=True)
     if samples > 1:
@@ -132,7 +132,7 @@ def predict(seen: Evidence, formula: Formula, eps: float | None = None) -> Predi
     rstd = 1 / formula.divisor(formula.var, eps)
     if eps == seen.eps == 0:
         rstd = np.where((formula.var == 0) & seen.finite, 0, rstd)
-    standard = (seen.lines.mean - formula.grouping.mean) * rstd
+    standard = (seen.fits.mean - formula.grouping.mean) * rstd
     weight, bias = _parameters(seen, formula)
     if formula.free_lines:
         weight, bias = _fit_affine(seen, rstd, standard)
@@ -147,7 +147,7 @@ def estimate_eps(seen: Evidence, formula: Formula) -> tuple[float, float]:
     if ((formula.var == 0) & ~seen.finite).any():  # Only 0 / 0 spoils a constant group.
         return 0.0, 0.0
     power = 1 if formula.outside else 2
-    steep, var = abs(seen.lines.slope) ** power, formula.var ** (power / 2)
+    steep, var = abs(seen.fits.slope) ** power, formula.var ** (power / 2)
     if (floor := _eps_alone(seen, formula) ** power) < seen.eps * 0.99:
         return float(f"{floor:.2g}"), floor / 20
     error = power * seen.resolution / seen.spread
@@ -161,7 +161,7 @@ def estimate_eps(seen: Evidence, formula: Formula) -> tuple[float, float]:
         left, right = (part - _channel_mean(part, trust) for part in (left, right))
     eps = (trust * left * right).sum() / (trust * right**2).sum()
     unrest = (trust * (left - eps * right) ** 2).sum() / usable.sum()
-    # Cells' 16-bit roundings average out. Finer errors, such as a drifting sum's, may be shared.
+    # Groups' 16-bit roundings average out. Finer errors, such as a drifting sum's, may be shared.
     information = trust * right**2
     known = max(information.max(), information.sum() / 4 * (seen.computed.itemsize == 2))
     margin = float(2 * np.sqrt(max(1, unrest) / known))
@@ -185,7 +185,7 @@ def determined_eps(seen: Evidence, formula: Formula, tilts: Array | float = 0.0)
 
 def _eps_alone(seen: Evidence, formula: Formula) -> float:
     """The smallest divisor that is far under its group's spread: there, the variance was lost."""
-    divisor = abs(_parameters(seen, formula)[0] / seen.lines.slope)
+    divisor = abs(_parameters(seen, formula)[0] / seen.fits.slope)
     lost = (divisor > 0) & (divisor**2 < formula.var / 4) & (formula.affine != "fitted")
     return float(np.min(divisor, where=lost, initial=np.inf))
 
@@ -197,18 +197,16 @@ def _parameters(seen: Evidence, formula: Formula) -> tuple[Array, Array]:
 
 
 def _fit_affine(seen: Evidence, rstd: Array, standard: Array) -> tuple[Array, Array]:
-    """Each channel's γ and β, by least squares on its cells' slopes and levels together."""
+    """Each channel's γ and β, by least squares on its groups' slopes and levels together."""
     usable = seen.finite & np.isfinite(rstd + standard)
-    parts = seen.resolution**-2, rstd * seen.std * ~seen.flat, seen.lines.slope * seen.std, standard
-    trust, unit, tilt, standard, level = (
-        np.where(usable, a, 0) for a in (*parts, seen.lines.level)
-    )
+    parts = seen.resolution**-2, rstd * seen.std * ~seen.flat, seen.fits.slope * seen.std, standard
+    trust, unit, tilt, standard, level = (np.where(usable, a, 0) for a in (*parts, seen.fits.level))
     apart = standard - _channel_mean(standard, trust)
     rise = level - _channel_mean(level, trust)
     information = (trust * (unit**2 + apart**2)).sum(axis=0)
     weight = (trust * (unit * tilt + apart * rise)).sum(axis=0) / information
     # A channel that is flat throughout has γ = 0, unless an overflow may have flattened it.
-    squares = (seen.lines.var + seen.lines.mean**2) * seen.size
+    squares = (seen.fits.var + seen.fits.mean**2) * seen.size
     muted = (seen.flat & (squares < torch.finfo(seen.computed).max)).any(axis=0)
     weight = np.where(information > 0, weight, np.where(muted, 0, seen.weight))
     return weight, np.broadcast_to(_channel_mean(level - weight * standard, trust), weight.shape)

@@ -1,7 +1,7 @@
 """Which explanations fit, and which of those are simplest.
 
 Simplicity is counted in bits: so many for each cause, for each number that had to be fitted, and
-for whatever the explanation leaves to rounding. Those close to the shortest all stay in play.
+for whatever the explanation leaves to rounding. Those close to the shortest are all reported.
 """
 
 from collections.abc import Iterator
@@ -28,12 +28,13 @@ from instnorm_core.kernels.formats import Array
 from instnorm_core.measure.sampling import evenly_spaced
 from instnorm_core.norm.case import Case
 
-_CAUSE_BITS = 8
-_MARGIN_BITS = 7
-_DIGIT_BITS = 3.3
+_CAUSE_BITS = 8  # What naming one more cause costs.
+_MARGIN_BITS = 7  # Just under one cause: explanations this close to the best are its rivals.
+_DIGIT_BITS = 3.3  # log2(10).
 _LUCK_BITS = 1.5  # A fit must be this much tighter before that counts in its favour.
-_SCREENED = (8, 24)  # Samples and channels.
-_CONFIRMED = 16
+_SCREENED = (8, 24)  # The samples and channels on which every explanation is tried first.
+_CONFIRMED = 16  # The search gives up once this many have failed on the whole tensor.
+_MOST_ROUNDINGS = 32  # No arithmetic errs by more roundings of the offset squared.
 _EPS_CAUSES = {"eps", "eps_outside_sqrt"}
 
 
@@ -67,12 +68,12 @@ def search(case: Case, alignments: list[Alignment], computed: torch.dtype) -> li
     found: list[list[Explanation]] = []
     for alignment in alignments:
         if not alignment.has_channels and any(p[0].bits <= _CAUSE_BITS for p in found):
-            break  # These are finer cuts of cells that one cause already explains.
+            break  # The rest only subdivide groups that one cause already explains.
         seen = gather(case, alignment, computed)
         if playing := _explanations(alignment, seen) if seen else []:
             found.append(playing)
             if not any(e.rounding or e.expected.formula.free_lines for e in playing):
-                break  # Exact, with next to nothing fitted: that is no coincidence.
+                break  # An exact fit with so few free numbers can't be a coincidence.
     found.sort(key=lambda playing: playing[0].bits)
     return [
         e for playing in found if playing[0].bits < found[0][0].bits + _MARGIN_BITS for e in playing
@@ -80,15 +81,15 @@ def search(case: Case, alignments: list[Alignment], computed: torch.dtype) -> li
 
 
 def _explanations(alignment: Alignment, seen: Evidence) -> list[Explanation]:
-    """Those in play for one alignment, simplest first. Each has been checked on every cell."""
+    """Those in play for one alignment, simplest first. Each has been checked on every group."""
     plain = predict(seen, intended(seen))
     misfit = np.nan_to_num(_errors(seen, plain) / seen.ordinary, nan=np.inf)
-    misfit[:, ~np.isfinite(seen.lines.mean)] = 0
+    misfit[:, ~np.isfinite(seen.fits.mean)] = 0
     moved = misfit[:2].max(axis=(1, 2)) > 1
-    cells = _telling_cells(misfit.max(axis=0))
-    few = seen.at(cells)
+    groups = _telling_groups(misfit.max(axis=0))
+    few = seen.at(groups)
     # Whole groupings are made again when needed: together they could outweigh the tensor.
-    parts = [grouping.at(cells) for grouping in groupings(seen, alignment.has_channels)]
+    parts = [grouping.at(groups) for grouping in groupings(seen, alignment.has_channels)]
     found = [
         explanation
         for grouping in parts
@@ -114,8 +115,8 @@ def _explanations(alignment: Alignment, seen: Evidence) -> list[Explanation]:
     return []
 
 
-def _telling_cells(misfit: Array) -> Any:
-    """A block of cells: those furthest from what was intended, and some from all over."""
+def _telling_groups(misfit: Array) -> Any:
+    """A block of groups: those furthest from what was intended, and some from all over."""
 
     def chosen(worst: Array, most: int) -> Array:
         if len(worst) <= most:
@@ -129,9 +130,9 @@ def _telling_cells(misfit: Array) -> Any:
 
 
 def _errors(seen: Evidence, expected: Prediction) -> Array:
-    lines = seen.lines
-    tilt = abs(lines.slope - expected.slope) * seen.std
-    return np.array([tilt, abs(lines.level - expected.level), lines.scatter])
+    fits = seen.fits
+    tilt = abs(fits.slope - expected.slope) * seen.std
+    return np.array([tilt, abs(fits.level - expected.level), fits.scatter])
 
 
 def _fitting(
@@ -141,8 +142,7 @@ def _fitting(
 
     `moved` says whether the slopes, and the levels, are other than intended.
     """
-    fitted = predict(seen, formula)
-    yield from _with_roundings(alignment, seen, fitted, moved, only)
+    yield from _with_roundings(alignment, seen, fitted := predict(seen, formula), moved, only)
     # Rounding can move a fitted ε by more than its margin, and so make a round one look odd.
     if formula.other_eps and (eps := float(f"{fitted.eps:.1e}")) != fitted.eps:
         rounder = _with_roundings(alignment, seen, predict(seen, formula, eps), moved, only)
@@ -167,11 +167,11 @@ def _with_roundings(
         misfit = np.where(slack.ruined, 0, errors / allowed).max(axis=(1, 2))
         if not misfit.max() <= 1 or (names and _far_fetched(alignment, seen, expected, slack)):
             continue
-        # An explanation that allows large errors is also surprised by small ones.
+        # An explanation that allows large errors gets no credit for small ones.
         usual = slack.errors[:2] / (16 + 8 * seen.drift / torch.finfo(seen.computed).eps)
         least = np.maximum(seen.resolution, np.where(slack.ruined, 0, usual))
         room = np.maximum(least, np.where(slack.ruined, 0, misfit[:2, None, None] * allowed[:2]))
-        # Beside a tiny ε nearly any slope is allowed, which must not outweigh the other cells.
+        # Beside a tiny ε nearly any slope is allowed, which must not outweigh the other groups.
         room = np.minimum(room, seen.resolution + seen.magnitude[:2] + errors[:2])
         bits = _eps_bits(expected.eps) if formula.other_eps else 0.0
         if formula.free_lines:
@@ -189,16 +189,16 @@ def _with_roundings(
 
 def _testable(seen: Evidence, expected: Prediction) -> bool:
     """Whether the formula says something that these values could have contradicted."""
-    formula, distinct = expected.formula, seen.lines.distinct[seen.finite].sum()
+    formula, distinct = expected.formula, seen.fits.distinct[seen.finite].sum()
     if formula.other_eps:
         if distinct < 3 and _eps_bits(expected.eps):
             return False  # Some ε fits nearly any pair, so only a round one is evidence.
-        noisy = formula.free_lines or seen.lines.distinct.max() < 3
+        noisy = formula.free_lines or seen.fits.distinct.max() < 3
         if expected.eps == seen.eps or (noisy and _barely_differs(seen, expected)):
             return False
     if not formula.free_lines:
         return True
-    # Any line is some running statistics' doing, unless it slopes the wrong way: that takes a γ.
+    # Running statistics can give any slope but one of the wrong sign, which needs another γ.
     turned = (np.sign(expected.weight) != np.sign(seen.weight)).any()
     if formula.grouping.fitted and turned != (formula.affine == "fitted"):
         return False
@@ -208,25 +208,25 @@ def _testable(seen: Evidence, expected: Prediction) -> bool:
 
 
 def _hopeless(seen: Evidence, expected: Prediction, errors: Array) -> bool:
-    """A quick test: no rounding moves a line by more than some roundings of the offset squared."""
-    unit = torch.finfo(seen.computed).eps + seen.drift
-    offset = 2 + abs(expected.formula.grouping.mean * expected.slope / expected.weight)
-    limit = seen.ordinary + 32 * unit * offset**2 * (seen.magnitude + abs(expected.weight))
+    """A quick test for errors that are too large for any cause in the arithmetic."""
+    unit, weight = torch.finfo(seen.computed).eps + seen.drift, expected.weight
+    offset = 2 + abs(expected.formula.grouping.mean * expected.slope / weight)
+    limit = seen.ordinary + _MOST_ROUNDINGS * unit * offset**2 * (seen.magnitude + abs(weight))
     return bool(((errors > limit) & ~seen.flat).any())
 
 
 def _far_fetched(alignment: Alignment, seen: Evidence, expected: Prediction, slack: Slack) -> bool:
-    """Whether rounding is covering for a formula that the values give no sign of."""
-    formula, lines = expected.formula, seen.lines
-    if lines.distinct.max() < 3 and (formula.free_lines or not alignment.has_channels):
+    """Whether the formula fits only because the allowed rounding is so large."""
+    formula, fits = expected.formula, seen.fits
+    if fits.distinct.max() < 3 and (formula.free_lines or not alignment.has_channels):
         return True
     if formula.other_eps and _barely_differs(seen, expected):
         return True
     live = seen.finite & (seen.spread > 0) & ~np.asarray(slack.ruined)
     if not live.any():
         return False
-    crossing = lines.level - expected.bias - lines.slope * (lines.mean - formula.grouping.mean)
-    scatter, shift = (np.median((abs(a) / seen.spread)[live]) for a in (lines.rms, crossing))
+    crossing = fits.level - expected.bias - fits.slope * (fits.mean - formula.grouping.mean)
+    scatter, shift = (np.median((abs(a) / seen.spread)[live]) for a in (fits.rms, crossing))
     return bool(scatter > 0.5 or (shift > 0.25 and formula.causes))
 
 

@@ -210,7 +210,9 @@ def test_extreme_input_gets_a_verdict_and_figures(scale):
     x = X.double() * scale
     for y in (x, X, x.movedim(1, -1), F.instance_norm(x, eps=0.1)):
         result = diagnose(x, y, eps=0)
-        assert result.verdict in repr(result)
+        assert result.verdict != "matches" or result.before.outside_tolerance == 0
+        assert (result.verdict == "explained") == (len(result.rivals) == 1)
+        assert "nan" not in result.sentence + result.error_sentence
         for figure in (worst_group(result), *error_maps(result)):
             json.loads(to_json(figure), parse_constant=pytest.fail)
 
@@ -246,12 +248,13 @@ def test_a_slice_of_the_benchmark_has_no_wrong_explanation():
     assert outcomes["right"] + outcomes["rightly ambiguous"] >= 0.9 * outcomes.total()
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [872874, 875080, 875494, 882537, 882821, 897415],
-    ids=[*["ε beside a folded mean"] * 2, *["no ε"] * 2, *["a tiny ε"] * 2],
-)
-def test_the_noise_of_a_one_pass_variance_is_not_confused_with_eps(seed):
-    case = trial(seed)
-    result = case.diagnosis()
-    assert case.causes in map(frozenset, result.rivals)
+@pytest.mark.parametrize("eps", [1e-5, 1e-8, 1e-3])
+@pytest.mark.parametrize("offset", [20, 100, 600])
+def test_the_noise_of_a_one_pass_variance_is_not_confused_with_eps(eps, offset):
+    x = 0.02 * (varied(2, 3, 100) + offset)
+    mean = x.mean(2, keepdim=True)
+    var = (x.square().mean(2, keepdim=True) - mean.square()).clamp(min=0)
+    result = diagnose(x, (x - mean) / (var + eps).sqrt())
+    present = {"one_pass_variance"} | ({"eps"} if eps != 1e-5 else set())
+    assert any(set(rival) <= present for rival in result.rivals)
+    assert result.eps in (None, pytest.approx(eps, rel=0.25))
