@@ -1,5 +1,6 @@
 """The sample photos that ship with this package, and users' own photos."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -23,7 +24,9 @@ CREDITS = {
     "rocket": "SpaceX, public domain",
 }
 CREDIT_LINE = "Photos: " + "; ".join(f"{k} ({v})" for k, v in CREDITS.items())
-FRAME = 320, 480  # The height and width that photos are fitted to, so that they make a batch.
+FRAME = 320, 480  # The sample photos' height and width. A user's photo gets as many pixels.
+_MOST_ELONGATED = 2.5  # A longer photo is cropped, or it would be a thin strip on the page.
+_SIDE_STEP = 4  # Sides are multiples of the style network's stride.
 
 
 @cache
@@ -47,7 +50,7 @@ def fit(photo: Tensor, height: int, width: int) -> Tensor:
 
 
 def as_photo(loaded: Loaded) -> Loaded:
-    """A `loaded` grey or colour image, with or without alpha, as (1, 3, *FRAME)."""
+    """A `loaded` grey or colour image as (1, 3, H, W), in its own proportions."""
     image, name = loaded.tensor, loaded.name
     if image.ndim != 4 or len(image) != 1 or image.shape[1] > 4 or not image.numel():
         raise InstNormError(
@@ -61,9 +64,15 @@ def as_photo(loaded: Loaded) -> Loaded:
             "Rescale it, or save it as a PNG."
         )
     _, channels, height, width = image.shape
-    colour = fit(image[0, : 3 if channels >= 3 else 1].float(), *FRAME).expand(3, -1, -1)
+    ratio = min(max(height / width, 1 / _MOST_ELONGATED), _MOST_ELONGATED)
+    rows, columns = (
+        round(math.sqrt(math.prod(FRAME) * stretch) / _SIDE_STEP) * _SIDE_STEP
+        for stretch in (ratio, 1 / ratio)
+    )
+    colour = fit(image[0, : 3 if channels >= 3 else 1].float(), rows, columns).expand(3, -1, -1)
+    change = "Resized" if ratio == height / width else "Cropped and resized"
     notes = {
-        f"Cropped and resized from {width:,} × {height:,} pixels.": (height, width) != FRAME,
+        f"{change} from {width:,} × {height:,} pixels.": (height, width) != (rows, columns),
         "Grey is repeated in all three channels.": channels < 3,
         "Transparency is ignored.": channels % 2 == 0,
     }
@@ -72,14 +81,21 @@ def as_photo(loaded: Loaded) -> Loaded:
 
 
 def photo_batch(photos: Sequence[str | Loaded]) -> Tensor:
-    """Sample photos, by name, and results of `as_photo`, as one (N, 3, *FRAME) tensor."""
-    return torch.stack([p.tensor[0] if isinstance(p, Loaded) else _framed(p) for p in photos])
+    """Sample photos, by name, and results of `as_photo`, as one (N, 3, H, W) tensor.
 
+    A batch has one shape, so all are cropped to that of the first of the user's own, if any.
+    """
+    own = [photo.tensor[0] for photo in photos if isinstance(photo, Loaded)]
+    height, width = own[0].shape[1:] if own else FRAME
 
-def _framed(name: str) -> Tensor:
-    """The top of a sample photo, since its middle would cut through the astronaut's head."""
-    photo = sample_photo(name)
-    return fit(photo[:, : photo.shape[2] * FRAME[0] // FRAME[1]], *FRAME)
+    def framed(photo: str | Loaded) -> Tensor:
+        if isinstance(photo, Loaded):
+            return fit(photo.tensor[0], height, width)
+        # Keep the top of a sample photo: its middle would cut through the astronaut's head.
+        sample = sample_photo(photo)
+        return fit(sample[:, : sample.shape[2] * height // width], height, width)
+
+    return torch.stack([framed(photo) for photo in photos])
 
 
 def photo_rows(layout: Layout, seed: int) -> Array:

@@ -116,10 +116,22 @@ def test_any_image_joins_the_batch(size, mode, colour, expected):
     file.seek(0)
     photo = as_photo(TensorFile(file, "mine.png").read())
     batch = photo_batch([photo, "coffee"])
-    assert batch.shape == (2, 3, *FRAME)
+    assert batch.shape[:2] == (2, 3)
+    assert batch[0, 0].numel() == pytest.approx(FRAME[0] * FRAME[1], rel=0.02)
+    assert batch.shape[3] / batch.shape[2] == pytest.approx(max(size[0] / size[1], 0.4), rel=0.02)
     assert batch[0].mean((1, 2)).tolist() == pytest.approx(expected, abs=1e-5)
     assert ("Transparency is ignored." in photo.notes) == ("A" in mode)
     assert not any("Alpha is kept" in note for note in photo.notes)
+
+
+def test_a_portrait_photo_keeps_its_top_and_bottom():
+    portrait = torch.zeros(1, 3, 900, 600)
+    portrait[..., :30, :] = portrait[..., -30:, :] = 1
+    photo = as_photo(Loaded("portrait.png", portrait))
+    batch = photo_batch(["coffee", photo])
+    assert batch.shape == (2, 3, 480, 320)
+    assert batch[1, :, [0, -1]].min() > 0.99
+    assert photo.notes == ("Resized from 600 × 900 pixels.",)
 
 
 @pytest.mark.parametrize(
