@@ -40,7 +40,10 @@ _FIELDS = {
 _PARAMETERS = ("weight", "bias", "running_mean", "running_var")
 _MAX_HEADER_BYTES = 10**8  # safetensors' own limit.
 _HEADER_BYTES_PER_TENSOR = 256  # More than a key, a dtype, a shape and two offsets take.
+# Measured peaks of surveying and comparing, rounded up. Both work on one layer at a time.
+_WORK_BYTES_PER_VALUE, _WORK_BYTES_PER_GROUP, _BYTES_PER_LAYER = 16, 400, 10_000
 _HOW_TO_MAKE = "Make one with capture(model, example_input).save(path)."
+_DAMAGE = (SafetensorError, ValueError, TypeError, LookupError, RecursionError)
 _HOW_TO_SHRINK = "Capture fewer layers with layers=, or use a smaller example input."
 
 
@@ -109,22 +112,56 @@ def load_capture(file: str | PathLike[str] | BinaryIO) -> Capture:
             opened = Path(file).open("rb")  # noqa: SIM115
         with opened:
             return load_capture(opened)
-    with _as_message(f"{getattr(file, 'name', 'This file')} can't be opened."):
+    with _opening(file):
         size = file.seek(0, io.SEEK_END)
         _require_fit(size, _HOW_TO_SHRINK)
+        entries = _entries(_header(file, size))
+        file.seek(0)
+        tensors = safetensors.torch.load(file.read())
+        capture = Capture(tuple(_call(i, entry, tensors) for i, entry in enumerate(entries)))
+        _check(capture)
+        return capture
+
+
+def capture_bytes(file: BinaryIO) -> int | None:
+    """The memory that opening, surveying and comparing a capture needs, from its header alone.
+
+    Args:
+        file: An open binary file. It is left at its start.
+
+    Returns:
+        A number of bytes, or None if the file isn't a capture.
+    """
+    size = file.seek(0, io.SEEK_END)
+    try:
+        header = _header(file, size)
+        header["__metadata__"][_VERSION_KEY]
+    except _DAMAGE:
+        return None
+    finally:
+        file.seek(0)
+    with _opening(file):
+        work = 0
+        for i, entry in enumerate(entries := _entries(header)):
+            layout = layout_of(tuple(header[f"{i}.input"]["shape"]), entry["batched"])
+            values, groups = layout.size, layout.groups
+            work = max(work, values * _WORK_BYTES_PER_VALUE + groups * _WORK_BYTES_PER_GROUP)
+    # Opening holds the file's bytes beside its tensors, and frees them before any work starts.
+    return size + max(size, work) + len(entries) * _BYTES_PER_LAYER
+
+
+@contextmanager
+def _opening(file: BinaryIO) -> Iterator[None]:
+    """Turn a failure to read the file into an InstNormError that names it."""
+    with _as_message(f"{getattr(file, 'name', 'This file')} can't be opened."):
         try:
-            entries = _entries(_header(file, size))
-            file.seek(0)
-            tensors = safetensors.torch.load(file.read())
-            capture = Capture(tuple(_call(i, entry, tensors) for i, entry in enumerate(entries)))
+            yield
         except InstNormError:
             raise
-        except (SafetensorError, ValueError, TypeError, LookupError, RecursionError) as error:
+        except _DAMAGE as error:
             raise InstNormError(
                 f"It is damaged or cut short ({str(error)[:200]}). Save or copy it again."
             ) from None
-        _check(capture)
-        return capture
 
 
 def _header(file: BinaryIO, size: int) -> dict[str, Any]:

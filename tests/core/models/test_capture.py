@@ -14,7 +14,7 @@ from instnorm_core.errors import InstNormError
 from instnorm_core.features.layers.rows import layer_row
 from instnorm_core.models import capture_file
 from instnorm_core.models.capture import capture
-from instnorm_core.models.capture_file import Call, Capture, load_capture
+from instnorm_core.models.capture_file import Call, Capture, capture_bytes, load_capture
 from instnorm_core.models.demo_network import demo_capture, demo_network
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.layer import Layer
@@ -348,6 +348,20 @@ def test_any_damaged_byte_gives_a_message_or_a_usable_capture():
         else:
             assert len([layer_row(call) for call in captured.calls]) == 2
     assert refused > 0.8 * len(whole)
+
+
+def test_the_header_alone_tells_a_capture_and_the_memory_that_it_needs():
+    def needed(shape):
+        file = io.BytesIO(version_1(lambda header, _: header["1.input"].update(shape=shape)))
+        size = capture_bytes(file)
+        assert file.tell() == 0
+        return size
+
+    assert needed([3_000_000, 1, 2]) > 603e6 > needed([1, 3_000_000, 2]) > 24e6 > needed([1, 1, 2])
+    for other in b"", b"\x93NUMPY" + bytes(99), safetensors.torch.save({"weight": X}):
+        assert capture_bytes(io.BytesIO(other)) is None
+    with pytest.raises(InstNormError, match="Upgrade"):
+        capture_bytes(io.BytesIO(with_metadata(version="99")))
 
 
 def test_a_file_over_2_gib_is_refused_unread(tmp_path):
