@@ -4,8 +4,9 @@ import streamlit as st
 
 from instnorm_core.features.match.agreement import agreement, error_map
 from instnorm_core.features.match.figures import error_group_map, error_histogram, sweep_chart
-from instnorm_core.features.match.snippet import snippet, snippet_files
+from instnorm_core.features.match.snippet import snippet
 from instnorm_core.features.match.sweep import SWEEPS, sweep
+from instnorm_core.measure.exports import TENSORS_FILE, tensors_file
 from instnorm_ui.link import choice, folded
 from instnorm_ui.text import markdown_table, note
 from instnorm_ui.view import current
@@ -44,6 +45,6 @@ if section := folded("Where do the two part ways?", "sweep"):
 if section := folded("Check it yourself, in plain NumPy and torch", "snippet"):
     with section:
         st.code(snippet(case))
-        with st.container(horizontal=True):
-            for name, write in snippet_files(case).items():
-                st.download_button(name, write, name, icon=":material/download:", on_click="ignore")
+        st.download_button(
+            TENSORS_FILE, lambda: tensors_file(case), TENSORS_FILE, on_click="ignore"
+        )

@@ -3,7 +3,6 @@
 import streamlit as st
 
 from instnorm_core.features.running_stats.figures import (
-    dots_omission,
     output_figures,
     running_figures,
 )
@@ -53,7 +52,7 @@ with st.container(horizontal=True, gap="medium"):
 schedule = Schedule(batches, MOMENTA[str(momentum)], drift / 100)
 training = train(view.case, view.window.samples, view.pick.channel, schedule, start)
 view.charts("running", running_figures(training), zoom=(view.pick.channel, schedule))
-note(training.sentence, training.unbiased_sentence, training.omission, dots_omission(training))
+note(training.sentence, training.unbiased_sentence, training.omission, training.dots_omission)
 
 switch, lesson, formula = st.columns([1.3, 3.4, 2], vertical_alignment="center")
 with switch:

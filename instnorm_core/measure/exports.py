@@ -10,27 +10,20 @@ from instnorm_core.kernels.formats import Array
 from instnorm_core.measure.statistics import table
 from instnorm_core.norm.case import Case
 
+TENSORS_FILE = "instnorm-tensors.npz"
+
 
 def exportable(tensor: Tensor) -> Array:
     """A tensor as NumPy can hold it: bfloat16 becomes float32, exactly."""
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
-def npy_file(tensor: Tensor) -> io.BytesIO:
-    np.save(file := io.BytesIO(), exportable(tensor))
-    return file
-
-
-def npz_file(arrays: dict[str, Array]) -> io.BytesIO:
-    np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
-    return file
-
-
 def tensors_file(case: Case) -> io.BytesIO:
     """The input, our output, each group's statistics, and the layer's settings."""
     mean, var = (part.reshape(case.layout.stats_shape) for part in case.stats)
     tensors = {"x": exportable(case.x), "y": exportable(case.y), "mean": mean, "var": var}
-    return npz_file(tensors | {"eps": np.array(case.eps)} | case.parameters)
+    np.savez(file := io.BytesIO(), allow_pickle=False, eps=case.eps, **tensors, **case.parameters)
+    return file
 
 
 def statistics_file(case: Case) -> str:

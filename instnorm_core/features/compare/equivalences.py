@@ -1,14 +1,16 @@
 """The shapes at which two norms are the same, checked against torch on the tensor at hand."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 
-from instnorm_core.features.compare.norms import four_norms, norm_output
+from instnorm_core.features.compare.norms import affine, four_norms, norm_output
 from instnorm_core.kernels.formats import as_floats
+from instnorm_core.measure.non_finite import non_finite
 from instnorm_core.measure.tolerance import largest_distance
 from instnorm_core.norm.case import Case, remembered
-from instnorm_core.wording import count
+from instnorm_core.wording import count, number
 
 EQUIVALENCE_VALUES = 65_536
 
@@ -20,6 +22,16 @@ class Equivalences:
     differences: dict[str, float]
     sample: str
 
+    @property
+    def sentences(self) -> dict[str, str]:
+        """What was found for each identity."""
+        return {
+            claim: f"The largest difference here is {number(difference, 2)}."
+            if math.isfinite(difference)
+            else "Here some outputs are NaN or infinite on one side only."
+            for claim, difference in self.differences.items()
+        }
+
 
 @remembered
 def equivalences(case: Case, sample: int) -> Equivalences:
@@ -29,7 +41,7 @@ def equivalences(case: Case, sample: int) -> Equivalences:
     width = min(layout.group_size, EQUIVALENCE_VALUES // channels)
     values = case.rows(case.x)[sample * layout.channels :][:channels, :width]
     x = torch.from_numpy(as_floats(values))[None]
-    weight, bias = (torch.from_numpy(part[:channels]) for part in (case.weight, case.bias))
+    weight, bias = (torch.from_numpy(part[sample, :channels]) for part in affine(case))
     alone = Case.of(x, eps=case.eps, weight=weight, bias=bias)
     instance, _, layer, _ = four_norms(alone.layout)
     batch_norm = torch.batch_norm(x, weight, bias, None, None, True, 0.0, case.eps, False)
@@ -46,4 +58,6 @@ def equivalences(case: Case, sample: int) -> Equivalences:
     if x.numel() < layout.size // layout.samples:
         part = f"the first {width:,} values of each of {count(channels, 'channel')}"
     ran = f"torch ran the first norm of each pair and we ran the second, in float64, on {part}"
-    return Equivalences(differences, f"{ran} of sample {sample}.")
+    found = non_finite(x)
+    nan = f" They include {found}. Outputs that are NaN on both sides count as equal." * bool(found)
+    return Equivalences(differences, f"{ran} of sample {sample}.{nan}")

@@ -79,7 +79,9 @@ class Disturbance:
         if not moved:
             return f"{self.change} No other output moves."
         rest = f", but none under {listed(still)} norm" if still else ""
-        return f"{self.change} Other outputs move: {listed(moved)}{rest}."
+        nan = [ripple.norm.name for ripple in self.ripples if math.isinf(ripple.rms)]
+        turned = f" Under {listed(nan)} norm, some become NaN or stop being NaN." if nan else ""
+        return f"{self.change} Other outputs move: {listed(moved)}{rest}.{turned}"
 
 
 @remembered
@@ -133,8 +135,8 @@ def _ripple(case: Case, norm: Norm, where: Where, changed: Stats, kept: Stats, l
         mean[inner], var[inner] = stats
         return Stats(mean, var)
 
-    before = lines_of(case, merged(own_stats(case, reach), norm), reach[1])
-    after = lines_of(case, merged(having(changed), norm), reach[1])
+    before = lines_of(case, merged(own_stats(case, reach), norm), reach)
+    after = lines_of(case, merged(having(changed), norm), reach)
     staying = having(kept)
     squares = squared_change(staying, before, after)
     # An output that turns NaN, or stops being NaN, has moved infinitely far.
@@ -164,11 +166,13 @@ class Shrinking:
         alone = {name: distances[0, 0] for name, distances in self.distances.items()}
         moved = [f"{number(d, 2)} RMS under {name} norm" for name, d in alone.items() if d > 0]
         still = [name for name, distances in self.distances.items() if not distances.any()]
+        nan = [name for name, far in alone.items() if math.isnan(far)]
         parts = [
             f"Alone, sample {self.sample}'s output is off by {listed(moved)}." if moved else "",
             f"Under {listed(still)} norm the batch makes no difference." if still else "",
+            f"Under {listed(nan)} norm its outputs in the full batch are all NaN." if nan else "",
         ]
-        return " ".join(filter(None, parts)) or "This sample's outputs are all NaN."
+        return " ".join(filter(None, parts))
 
     @property
     def method(self) -> str:
@@ -189,14 +193,15 @@ def shrink_batch(case: Case, norms: tuple[Norm, ...], sample: int) -> Shrinking:
     draws = min(_MOST_DRAWS, max(2, _DRAWN_GROUPS // layout.groups))
     mates = np.tile(np.delete(np.arange(layout.samples), sample), (draws, 1))
     order = np.insert(np.random.default_rng(0).permuted(mates, axis=1), 0, sample, axis=1)
-    own, watched = own_stats(case), own_stats(case, (slice(sample, sample + 1), slice(None)))
+    where = slice(sample, sample + 1), slice(None)
+    own, watched = own_stats(case), own_stats(case, where)
 
     def distances(norm: Norm) -> Array:
         def lines(size: int) -> Lines:
             sharing = min(size, norm.samples)
             rows = order[:, :sharing].ravel()
             stats = merged(Stats(own.mean[rows], own.var[rows]), replace(norm, samples=sharing))
-            return lines_of(case, Stats(*(part[::sharing] for part in stats)))
+            return lines_of(case, Stats(*(part[::sharing] for part in stats)), where)
 
         *smaller, full = map(lines, sizes)
         squares = [squared_change(watched, full, other) for other in (*smaller, full)]

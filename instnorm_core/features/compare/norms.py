@@ -112,7 +112,7 @@ def norm_stats(case: Case, norm: Norm) -> Stats:
 
 
 def norm_output(case: Case, norm: Norm) -> Tensor:
-    """The whole output of `norm`, with the case's ε and its per-channel γ and β."""
+    """The whole output of `norm`, with the case's ε, γ and β."""
     mean, var, weight, bias = (
         torch.from_numpy(part.flatten())
         for part in (*norm_stats(case, norm), case.weight, case.bias)
@@ -120,13 +120,20 @@ def norm_output(case: Case, norm: Norm) -> Tensor:
     return kernel_for(case.x).rescale(case.x, mean, var, case.eps, weight, bias)
 
 
-def lines_of(case: Case, stats: Stats, channels: slice = EVERYWHERE[1]) -> Lines:
-    """The straight line from x to y of each group that is normalized with `stats`."""
-    return Lines.normalizing(stats, case.eps, case.weight[channels], case.bias[channels])
+def affine(case: Case, where: Where = EVERYWHERE) -> list[Array]:
+    """Each group's γ and β, with a row per sample and a column per channel."""
+    return [
+        p.reshape(-1, case.layout.channels)[where] for p in (case.group_weight, case.group_bias)
+    ]
+
+
+def lines_of(case: Case, stats: Stats, where: Where = EVERYWHERE) -> Lines:
+    """The straight line from x to y of each group at `where`, if it is normalized with `stats`."""
+    return Lines.normalizing(stats, case.eps, *affine(case, where))
 
 
 def norm_lines(case: Case, norm: Norm, where: Where = EVERYWHERE) -> Lines:
-    return lines_of(case, Stats(*(part[where] for part in norm_stats(case, norm))), where[1])
+    return lines_of(case, Stats(*(part[where] for part in norm_stats(case, norm))), where)
 
 
 @np.errstate(all="ignore")
@@ -180,7 +187,7 @@ class Comparison:
         elif group == layer:
             found.append("With G = 1, group norm is layer norm.")
         if len(divisors(layer.channels)) == 2:
-            found.append(f"C = {layer.channels} allows no G between 1 and C: try C = 6.")
+            found.append(f"C = {layer.channels} allows no G between 1 and C.")
         return " ".join(found)
 
     @property
@@ -188,8 +195,7 @@ class Comparison:
         histograms = [(outcome.norm, outcome.histogram) for outcome in self.outcomes]
         kinds: dict[str, Callable[[Histogram], int]] = {
             "Values too far out for the histograms": lambda h: h.below + h.above,
-            "Outputs that a NaN, an infinity or an overflow spoils, left out of the histograms "
-            "and the RMS figures": lambda h: h.nan + h.infinite,
+            "NaN or infinite outputs, left out of histograms and RMS": lambda h: h.nan + h.infinite,
         }
         return " ".join(
             f"{kind}: {listed(counts)}."

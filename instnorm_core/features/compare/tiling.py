@@ -38,6 +38,7 @@ class Seams:
     whole: Array
     tiled: Array
     distances: dict[str, float]
+    per_axis: int  # How many tiles were asked for.
 
     @property
     def sentence(self) -> str:
@@ -48,6 +49,15 @@ class Seams:
         return (
             f"Cut into {counts} tiles, each with statistics of its own, instance norm's output "
             f"changes by {number(distance, 2)} RMS over the whole tensor."
+        )
+
+    @property
+    def shortfall(self) -> str:
+        if all(len(axis) == self.per_axis for axis in self.cuts):
+            return ""
+        return (
+            f"{self.per_axis} tiles along an axis take a length of {2 * self.per_axis}, since a "
+            "tile gets at least 2 values. Shorter axes have fewer tiles."
         )
 
 
@@ -76,11 +86,11 @@ def seams(case: Case, norms: tuple[Norm, ...], thumbnails: Thumbnails, per_axis:
     for tile, stats in _group_tiles(case, group, per_axis):
         axes = zip(tile, kept, strict=True)
         inside = np.ix_(*([part.start <= i < part.stop for i in axis] for part, axis in axes))
-        tiled[inside] = lines_of(case, stats, where[1])(x[inside], 0)
+        tiled[inside] = lines_of(case, stats, where)(x[inside], 0)
     whole = norm_lines(case, INSTANCE, where)(thumbnails.before, 0)
     found = _tiling_distances(case, norms, per_axis)
     distances = {norm.name: distance for norm, distance in zip(norms, found, strict=True)}
-    return Seams(thumbnails, cuts, whole, tiled.reshape(whole.shape), distances)
+    return Seams(thumbnails, cuts, whole, tiled.reshape(whole.shape), distances, per_axis)
 
 
 @remembered

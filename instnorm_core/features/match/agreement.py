@@ -1,44 +1,53 @@
-"""How closely we match torch and, where we don't, which side is off and why."""
+"""How closely we match torch: the result of `compare_with_torch`."""
 
 from dataclasses import dataclass
-from typing import Literal, Unpack
+from typing import Unpack
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from instnorm_core.errors import InstNormError
-from instnorm_core.kernels import kernel_for
+from instnorm_core.features.match.verdict import Verdict, judge, non_finite_outputs
 from instnorm_core.kernels.formats import Array
 from instnorm_core.measure.errors import Difference, differences
 from instnorm_core.measure.maps import GroupMap
-from instnorm_core.measure.window import group_name
 from instnorm_core.norm.case import Case, remembered
 from instnorm_core.norm.inputs import dtype_name
 from instnorm_core.norm.layer import Options
 from instnorm_core.norm.layout import Layout
-from instnorm_core.wording import count, number
-
-Verdict = Literal["matches", "torch_rounding", "differs"]
-
-_ROUNDINGS = 8  # Rounding units that torch's few steps from the statistics to y can add up to.
-_SUM_LANES = 64  # A long sum may gain one more rounding error for every so many values.
-_LARGE_OFFSET = 4  # From this |mean| / σ on, cancellation is the main source of torch's error.
+from instnorm_core.wording import number
 
 
 @dataclass(frozen=True, repr=False)
 class Agreement:
-    """The verdict against torch's module, and the three comparisons behind it."""
+    """The verdict against torch's module, and the three comparisons behind it.
+
+    It is true only if the verdict is "matches". `non_finite` names the NaN and infinite outputs,
+    as the end of `reason` does, and is empty if there are none. `parameter_dtype` is that of
+    torch's module, or None if it has no parameters.
+    """
 
     verdict: Verdict
     sentence: str
     reason: str
+    non_finite: str
     ours_vs_torch: Difference
     ours_vs_reference: Difference
     torch_vs_reference: Difference
     layout: Layout
     dtype: str
+    parameter_dtype: str | None
     device: str
+
+    def __bool__(self) -> bool:
+        return self.verdict == "matches"
+
+    @property
+    def conditions(self) -> str:
+        """What was compared."""
+        read = f"Read as {self.layout}, {self.dtype}, on {self.device}."
+        if not self.parameter_dtype:
+            return read
+        return f"{read} torch's module holds its parameters in {self.parameter_dtype}."
 
     def table(self) -> list[dict[str, str]]:
         pairs = {
@@ -66,7 +75,7 @@ class Agreement:
             [
                 self.sentence,
                 self.reason,
-                f"Read as {self.layout}, {self.dtype}, on {self.device}.",
+                self.conditions,
                 *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
             ]
         )
@@ -77,7 +86,8 @@ def compare_with_torch(x: Array | Tensor, **options: Unpack[Options]) -> Agreeme
 
     Args:
         x: The input, as `instance_norm` takes it. It needs at least one sample.
-        **options: `batched`, `eps`, `weight`, `bias` and `running`, as in `instance_norm`.
+        **options: Those of `instance_norm`. For 16-bit input, torch's module gets parameters of
+            the input's dtype, unless they are passed as float32 arrays or tensors.
     """
     return agreement(Case.of(x, **options))
 
@@ -87,66 +97,22 @@ def agreement(case: Case) -> Agreement:
     if not case.layout.groups:
         raise InstNormError(f"A comparison needs values, but {case.layout} is empty. Add a sample.")
     between, ours, theirs = differences(case, case.torch_y)
-    verdict, reason = _judge(case, between, ours, theirs)
+    verdict, reason = judge(case, between, ours, theirs)
+    non_finite = non_finite_outputs(case)
     module = f"torch.nn.{case.layout.torch_class}"
+    caveat = ", but not all of it is finite" if non_finite else ""
     sentence = {
-        "matches": f"Our output matches {module}.",
+        "matches": f"Our output matches {module}{caveat}.",
         "torch_rounding": f"Our output differs from {module} only by torch's own rounding.",
         "differs": f"Our output differs from {module}.",
     }[verdict]
-    details = case.layout, dtype_name(case.x.dtype), str(case.x.device)
-    return Agreement(verdict, sentence, reason, between, ours, theirs, *details)
+    parameter_dtype = dtype_name(case.parameter_dtype) if case.parameters else None
+    details = case.layout, dtype_name(case.x.dtype), parameter_dtype, str(case.x.device)
+    reason = f"{reason} {non_finite}".strip()
+    return Agreement(verdict, sentence, reason, non_finite, between, ours, theirs, *details)
 
 
 @remembered
 def error_map(case: Case) -> GroupMap:
     """The largest difference between us and torch in each group, in rounding units."""
     return GroupMap.of(case.layout, agreement(case).ours_vs_torch.group_units, worst=True)
-
-
-def _judge(
-    case: Case, between: Difference, ours: Difference, theirs: Difference
-) -> tuple[Verdict, str]:
-    if not between.outside_tolerance:
-        return "matches", (
-            f"All {case.layout.size:,} values are within torch.testing.assert_close's tolerances; "
-            f"the largest difference is {number(between.largest, 2)}."
-        )
-    standing = (
-        f"Against float64, torch is off by up to {number(theirs.largest, 2)} and ours by "
-        f"{number(ours.largest, 2)}"
-    )
-    if ours.units > kernel_for(case.x).error_bound(case.x.dtype):
-        return "differs", f"{standing}, which is beyond our own bound. Please report this input."
-    precision = torch.finfo(case.x.dtype)
-    working = torch.finfo(torch.promote_types(case.x.dtype, torch.float32))
-    size, (mean, var) = case.layout.group_size, case.applied
-    with np.errstate(all="ignore"):
-        # torch computes x * a + b, whose terms are this many times larger than their sum.
-        offset = np.nan_to_num(abs(mean) / np.sqrt(var + case.eps))
-        allowed = (1 + offset) * (_ROUNDINGS + size / _SUM_LANES * working.eps / precision.eps)
-        beyond = (theirs.group_units > allowed) | np.isinf(theirs.group_units)
-        overflows = ~((var + mean**2) * size < working.max)
-        underflows = (var + case.eps < working.tiny) | (var + case.eps < precision.max**-2.0)
-    if beyond.any():
-        group = int(np.argmax(np.where(beyond, theirs.group_units, -1)))
-        if overflows[group]:
-            cause = f"its sum of squares overflows {working.dtype}"
-        elif underflows[group]:
-            cause = f"σ² + ε is too small for {precision.dtype}"
-        else:
-            cause = "rounding doesn't explain that"
-        where = f"{count(int(beyond.sum()), 'group')}, worst in {group_name(case.layout, group)}"
-        return "differs", f"{standing}. torch is wrong in {where}: {cause}."
-    worst = int(theirs.group_units.argmax())
-    if precision.bits == 16:
-        cause = f"torch rounds intermediate results, such as the mean, to {precision.dtype}"
-    elif offset[worst] > _LARGE_OFFSET:
-        cause = (
-            f"torch computes x·α + β in {precision.dtype}, which cancels digits in "
-            f"{group_name(case.layout, worst)}, whose mean is "
-            f"{number(offset[worst], 2)} times √(σ² + ε)"
-        )
-    else:
-        cause = f"torch's sums over {size:,} values accumulate rounding errors"
-    return "torch_rounding", f"{standing}: {cause}. That is usual for such input."

@@ -22,6 +22,8 @@ _SIDES = {"ours": OURS, "torch": TORCH}
 _WHOLE_EDGES = (f"{e:.0f}" if e < 1e3 else f"2<sup>{np.log2(e):.0f}</sup>" for e in UNIT_EDGES[4:])
 _BIN_NAMES = ["0", "⅛", "¼", "½", *_WHOLE_EDGES, "∞"]
 _FEWEST_BINS = 6
+# plotly would label the ticks between powers of ten with one digit, so that 0.3 reads as 3.
+_LOG = {"type": "log", "minorloglabels": "complete"}
 _SMALLEST_UNITS, _LARGEST_UNITS = 0.01, 1e18
 
 
@@ -41,7 +43,7 @@ def error_histogram(report: Agreement) -> Figure:
         xaxis=labelled_axis(range(used), _BIN_NAMES[:used], "rounding units, up to"),
         yaxis=axis(
             "values",
-            type="log",
+            **_LOG,
             dtick=1 + int(decades / 5),
             range=[-0.3, decades * 1.2 + 0.1],
             exponentformat="SI",
@@ -77,6 +79,6 @@ def sweep_chart(sweep: Sweep) -> Figure:
         showlegend=True,
         legend={"orientation": "h", "x": 0, "y": 1},
         margin=MARGIN | {"l": 64},
-        xaxis=axis(SWEEPS[sweep.over], type="log"),
-        yaxis=axis("rounding units", type="log"),
+        xaxis=axis(SWEEPS[sweep.over], **_LOG),
+        yaxis=axis("rounding units", **_LOG),
     )

@@ -1,16 +1,17 @@
 """Our error and torch's as one property of the input is pushed to its extremes."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from instnorm_core.kernels.formats import Array, as_floats
 from instnorm_core.measure.errors import differences
+from instnorm_core.measure.non_finite import non_finite
 from instnorm_core.measure.sampling import evenly_spaced
 from instnorm_core.norm.case import Case, remembered
+from instnorm_core.norm.normalization import Stats
 from instnorm_core.wording import count, number
 
 SWEEP_VALUES = 65_536  # Each step runs on a sample of this size, so that a sweep is quick.
@@ -32,12 +33,14 @@ class Sweep:
 
     @property
     def sentence(self) -> str:
-        worst = int(self.torch.argmax())
-        return (
-            f"torch is furthest off at {self.over} {number(self.settings[worst], 2)}, by "
-            f"{number(self.torch[worst], 2)} rounding units. "
-            f"Our error never exceeds {number(self.ours.max(), 2)}."
-        )
+        return f"{self._furthest('torch', self.torch)} {self._furthest('Our kernel', self.ours)}"
+
+    def _furthest(self, side: str, units: Array) -> str:
+        worst = int(units.argmax())
+        place = f"at {self.over} {number(self.settings[worst], 2)}"
+        if np.isinf(units[worst]):
+            return f"{side} wrongly gives NaN or infinite values, first {place}."
+        return f"{side} is furthest off {place}, by {number(units[worst], 2)} rounding units."
 
 
 @remembered
@@ -48,12 +51,10 @@ def sweep(case: Case, over: str) -> Sweep:
     height = min(layout.groups, SWEEP_VALUES // width)
     groups = evenly_spaced(layout.groups, height)
     sample = as_floats(case.rows(case.x)[:, :width][torch.from_numpy(groups)])
-    channels = groups % layout.channels
-    options: dict[str, Any] = {"batched": False}
+    running = case.running and Stats(*(part[groups] for part in case.applied))
+    layer = replace(case.layer, batched=False, running=running)
     if case.affine:
-        options |= {"weight": case.group_weight[groups], "bias": case.group_bias[groups]}
-    if case.running:
-        options["running"] = [part[channels] for part in case.running]
+        layer = replace(layer, weight=case.group_weight[groups], bias=case.group_bias[groups])
 
     # Go as far as the dtype allows without making the input itself infinite.
     limits = torch.finfo(dtype)
@@ -69,7 +70,7 @@ def sweep(case: Case, over: str) -> Sweep:
     def errors(setting: float) -> tuple[float, float]:
         shift, factor = (setting if over == "offset" else 0), (setting if over == "scale" else 1)
         x = (torch.from_numpy(sample) * factor + shift).to(dtype).to(case.x.device)
-        trial = Case.of(x, **options, eps=setting if over == "ε" else case.eps)
+        trial = Case(x, replace(layer, eps=setting) if over == "ε" else layer)
         _, ours, theirs = differences(trial, trial.torch_y)
         return ours.units, theirs.units
 
@@ -80,4 +81,6 @@ def sweep(case: Case, over: str) -> Sweep:
             f"On a sample of {sample.size:,} of the {layout.size:,} values: "
             f"the first {width:,} of each of {count(len(groups), 'group')}."
         )
+    if found := non_finite(torch.from_numpy(sample)):
+        label += f" These include {found}, and outputs that are NaN on both sides count as equal."
     return Sweep(over, settings, ours, theirs, label)

@@ -24,7 +24,6 @@ from instnorm_core.plotting.style import (
     origin,
 )
 
-_DOTS = 800  # More would only overlap.
 _HOVER = "x+y+name"
 _FAINT = "rgba(138,148,163,0.45)"
 # The legend has a line of its own under the title, so that it covers no data.
@@ -39,10 +38,9 @@ def running_figures(training: Training) -> list[Figure]:
     """The mean and the variance: our line over torch's, with each group's own as a dot."""
     steps = np.arange(training.schedule.batches + 1)
     channel = training.drawn.channels.start
-    stride = _dot_stride(training)
 
     def chart(name: str, symbol: str, part: int, *more: Part) -> Figure:
-        own = training.groups[part][:, ::stride]
+        own = training.groups[part]
         marker = {"color": NEUTRAL, "size": 4, "opacity": 0.6}
         dots: Part = {"name": f"each {symbol}", "mode": "markers", "marker": marker}
         traces = [
@@ -64,12 +62,6 @@ def running_figures(training: Training) -> list[Figure]:
     dotted = {"line": {"color": PALETTE[2], "width": 2, "dash": "dot"}, "hoverinfo": _HOVER}
     biased = line(steps, training.biased_var, NEUTRAL, name="if biased") | dotted
     return [chart("mean", "μ", 0), chart("variance", "σ²", 1, biased)]
-
-
-def dots_omission(training: Training) -> str:
-    samples = training.groups.mean.shape[1]
-    shown = len(range(0, samples, _dot_stride(training)))
-    return f"Dots show {shown:,} of a batch's {samples:,} groups." if shown < samples else ""
 
 
 def output_figures(training: Training, mode: str) -> list[Figure]:
@@ -111,10 +103,6 @@ def output_figures(training: Training, mode: str) -> list[Figure]:
             yaxis=labelled_axis(rows, names, range=[len(groups) - 0.4, -0.6], fixedrange=True),
         ),
     ]
-
-
-def _dot_stride(training: Training) -> int:
-    return int(-(-training.groups.mean.size // _DOTS))
 
 
 def _joined(rows: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from instnorm_core.errors import InstNormError
+from instnorm_core.kernels import kernel_for
 from instnorm_core.kernels.formats import Array, as_floats
+from instnorm_core.measure.non_finite import NonFinite, non_finite
 from instnorm_core.measure.sampling import evenly_spaced
 from instnorm_core.measure.tolerance import largest_distance
 from instnorm_core.measure.window import Window
@@ -20,8 +22,8 @@ from instnorm_core.norm.running import update_running_stats
 from instnorm_core.wording import count, number, span
 
 MODES = ("train", "eval")
-BATCH_VALUES = 65_536
-_FEWEST_VALUES = 1024  # Of a group. Beyond that, samples are left out instead.
+STREAM_VALUES = 2**29  # A few seconds' work. A very large channel gets fewer batches.
+_DOTS = 800  # The most groups whose own statistics are kept for drawing. More would only overlap.
 _SHIFT_NOISE, _STRETCH_NOISE = 0.2, 0.08  # How far later batches vary, in standard deviations.
 _DRAWN_VALUES = 48
 
@@ -46,25 +48,40 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Distance:
+    """How far another output is from our eval output, and what is not finite in it."""
+
+    largest: float
+    non_finite: NonFinite
+
+    def sentence(self, other: str) -> str:
+        """`other` names the other output."""
+        if not math.isfinite(self.largest):
+            return f"{other} has {self.non_finite}, unlike our eval output."
+        shared = f", and both have {self.non_finite}" if self.non_finite else ""
+        return f"{other} is at most {number(self.largest, 2)} from our eval output{shared}."
+
+
+@dataclass(frozen=True)
 class Training:
     """One channel's statistics over a stream, and what both modes make of its last batch.
 
-    `groups` is (batches, samples). `ours` and `torch` have the start, then an entry per batch.
-    The last batch's eval output is at most `between_modes` from its train output, and at most
-    `from_torch` and `from_batch_norm` from the eval outputs of torch's two modules.
+    `groups` has a row for each batch, with the statistics of some evenly spaced samples. `ours` and
+    `torch` have the start, then an entry per batch, and come from every value. The last batch's
+    eval output is at most `between_modes` from its train output, and at most `from_torch` and
+    `from_batch_norm` from the eval outputs of torch's two modules.
     """
 
     schedule: Schedule
-    group_size: int
     groups: Stats
     ours: Stats
     torch: Stats
     drawn: Window
     x: Array
     outputs: dict[str, Output]
-    between_modes: float
-    from_torch: float
-    from_batch_norm: float
+    between_modes: Distance
+    from_torch: Distance
+    from_batch_norm: Distance
     omission: str
 
     @property
@@ -77,7 +94,7 @@ class Training:
         """What the running variance would be without its factor M / (M - 1)."""
         left = self.start_share * self.ours.var[0]
         with np.errstate(all="ignore"):
-            return left + (self.ours.var - left) * (1 - 1 / self.group_size)  # type: ignore[no-any-return]
+            return left + (self.ours.var - left) * (1 - 1 / self.drawn.layout.group_size)  # type: ignore[no-any-return]
 
     @property
     def sentence(self) -> str:
@@ -87,6 +104,8 @@ class Training:
             return "A NaN or an infinity has reached the running statistics, and never leaves them."
         ours = f"a running mean of {number(mean, 6)} and a running variance of {number(var, 6)}"
         theirs = "torch has {} and {}.".format(*(number(part[-1], 6) for part in self.torch))
+        if not np.isfinite([part[-1] for part in self.torch]).all():
+            theirs += " That is an overflow of its dtype."
         if self.schedule.momentum is None:
             return (
                 f"momentum=None never updates: after {batches} there is still {ours}; {theirs} "
@@ -99,7 +118,7 @@ class Training:
 
     @property
     def unbiased_sentence(self) -> str:
-        size = self.group_size
+        size = self.drawn.layout.group_size
         if self.schedule.momentum is None:
             return ""
         return (
@@ -109,20 +128,25 @@ class Training:
 
     @property
     def eval_sentence(self) -> str:
-        if not np.isfinite([output.y for output in self.outputs.values()]).all():
-            return ""
-        return (
-            f"Switching modes moves a value by up to {number(self.between_modes)}. In eval mode we "
-            f"differ from torch by at most {number(self.from_torch, 2)}, and from its "
-            f"BatchNorm{self.drawn.layout.dims}d, given the same buffers, by at most "
-            f"{number(self.from_batch_norm, 2)}."
-        )
+        others = {
+            "Our train output": self.between_modes,
+            "torch's eval output": self.from_torch,
+            f"With the same buffers, BatchNorm{self.drawn.layout.dims}d's": self.from_batch_norm,
+        }
+        return " ".join(distance.sentence(name) for name, distance in others.items())
+
+    @property
+    def dots_omission(self) -> str:
+        shown, total = self.groups.mean.shape[1], self.drawn.layout.samples
+        return f"Dots show {shown:,} of a batch's {total:,} samples." if shown < total else ""
 
     @property
     def drawn_omission(self) -> str:
         (samples, values), total = self.x.shape, self.drawn.layout.samples
         parts = [f"{samples} of {total:,} samples"] * (samples < total)
-        parts += [f"{values} evenly spaced values of each sample"] * (values < self.group_size)
+        parts += [f"{values} evenly spaced values of each sample"] * (
+            values < self.drawn.layout.group_size
+        )
         return f"Drawn: {', and '.join(parts)}." if parts else ""
 
 
@@ -145,36 +169,39 @@ def train(
 
 def batches(x: Tensor, schedule: Schedule) -> Iterator[Tensor]:
     """`x`, which is (N, 1, ...), then copies with each sample shifted and stretched a little."""
-    values = as_floats(x).reshape(len(x), -1)
-    mean, var = group_stats(values, batched=False)
+    mean, var = (as_floats(part).ravel() for part in group_stats(x))
     rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        centred = values - mean[:, None]
         pooled = var.mean() + mean.var()
     std = math.sqrt(pooled) if 0 < pooled < math.inf else 1.0
     yield x
     for step in range(1, schedule.batches):
         drift = schedule.drift * step
-        shift, stretch = rng.standard_normal((2, len(x), 1))
+        shift, stretch = rng.standard_normal((2, len(x)))
         with np.errstate(all="ignore"):
-            batch = centred * ((1 + drift) * np.exp(_STRETCH_NOISE * stretch))
-            batch += mean[:, None] + std * (drift + _SHIFT_NOISE * shift)
-        yield torch.from_numpy(batch).to(x).reshape(x.shape)
+            scale = (1 + drift) * np.exp(_STRETCH_NOISE * stretch)
+            centre = mean + std * (drift + _SHIFT_NOISE * shift)
+        old, ones, weight, bias = map(torch.from_numpy, (mean, np.ones(len(x)), scale, centre))
+        yield kernel_for(x).rescale(x, old, ones, 0.0, weight, bias)  # (x - old) * weight + bias
 
 
 @remembered
-def _train(case: Case, drawn: Window, schedule: Schedule, start: Stats) -> Training:
+def _train(case: Case, drawn: Window, wanted: Schedule, start: Stats) -> Training:
     layout, channel = case.layout, drawn.channels.start
-    x, kept = _channel(case, drawn)
-    affine = {"weight": case.weight[[channel]], "bias": case.bias[[channel]]}
+    x = case.x.reshape(layout.samples, layout.channels, *layout.spatial)
+    x = x[:, channel : channel + 1].contiguous()
+    schedule = replace(wanted, batches=min(wanted.batches, max(1, STREAM_VALUES // x.numel())))
+    first = drawn.groups[:1]
+    affine = {"weight": case.group_weight[first], "bias": case.group_bias[first]}
     state = affine | {"running_mean": [start.mean], "running_var": [start.var]}
     module = _module(layout.torch_class, case, schedule, state)
     running = Stats([start.mean], [start.var])
+    dots = evenly_spaced(layout.samples, _DOTS // schedule.batches)
     groups, ours, theirs = [], [start], [_buffers(module)]
     for batch in batches(x, schedule):
         running = update_running_stats(running, batch, momentum=schedule.momentum)
         module(batch)
-        groups.append([as_floats(part)[:, 0] for part in group_stats(batch)])
+        groups.append([as_floats(part)[:, 0] for part in group_stats(batch[dots])])
         ours.append(Stats(running.mean.item(), running.var.item()))
         theirs.append(_buffers(module))
 
@@ -182,40 +209,31 @@ def _train(case: Case, drawn: Window, schedule: Schedule, start: Stats) -> Train
     trained, evaluated = Case.of(batch, **options), Case.of(batch, running=running, **options)
     twin = _module(f"BatchNorm{layout.dims}d", case, schedule, module.state_dict())
     twin.eps = case.eps or math.ulp(0)  # torch 2.11's BatchNorm refuses 0.
-    size = trained.layout.group_size
-    rows = slice(drawn.samples.start - kept.start, drawn.samples.stop - kept.start)
-    columns = evenly_spaced(size, _DRAWN_VALUES)
-    omission = (
-        f"The stream uses {size:,} evenly spaced values of each group's {layout.group_size:,}. "
-        * (size < layout.group_size)
-        + f"It has {len(kept):,} of the {layout.samples:,} samples." * (len(kept) < layout.samples)
-    )
+    rows = slice(drawn.samples.start, drawn.samples.stop)
+    columns = evenly_spaced(layout.group_size, _DRAWN_VALUES)
+
+    def distance(other: Tensor) -> Distance:
+        return Distance(largest_distance(evaluated.y, other), non_finite(other))
+
+    omissions = {
+        f"This channel has {x.numel():,} values, so the stream stops after {schedule.batches} of "
+        f"the {wanted.batches} batches.": schedule != wanted,
+        f"A module has one γ and β for each channel, so all samples use those of sample "
+        f"{rows.start}.": case.per_sample,
+    }
     return Training(
         schedule,
-        size,
         Stats(*np.swapaxes(groups, 0, 1)),
         Stats(*np.transpose(ours)),
         Stats(*np.transpose(theirs)),
         drawn,
-        as_floats(trained.rows(batch))[rows, columns],
+        as_floats(trained.rows(batch)[rows, columns]),
         {"train": _output(trained, rows, columns), "eval": _output(evaluated, rows, columns)},
-        between_modes=largest_distance(evaluated.y, trained.y),
-        from_torch=largest_distance(evaluated.y, module.eval()(batch)),
-        from_batch_norm=largest_distance(evaluated.y, twin.eval()(batch)),
-        omission=omission.strip(),
+        between_modes=distance(trained.y),
+        from_torch=distance(module.eval()(batch)),
+        from_batch_norm=distance(twin.eval()(batch)),
+        omission=" ".join(filter(omissions.get, omissions)),
     )
-
-
-def _channel(case: Case, drawn: Window) -> tuple[Tensor, range]:
-    """The channel as a batch of its own, thinned to `BATCH_VALUES`, and the samples in it."""
-    layout = case.layout
-    width = min(layout.group_size, max(_FEWEST_VALUES, BATCH_VALUES // layout.samples))
-    height = min(layout.samples, BATCH_VALUES // width)
-    top = min(drawn.samples.start, layout.samples - height)
-    block = case.x.reshape(layout.samples, layout.channels, -1)[top : top + height]
-    columns = torch.from_numpy(evenly_spaced(layout.group_size, width))
-    values = block[:, drawn.channels.start, columns]
-    return values.reshape(height, *[1] * layout.dims, width), range(top, top + height)
 
 
 def _module(name: str, case: Case, schedule: Schedule, state: dict[str, Any]) -> Any:
@@ -246,8 +264,11 @@ def _output(case: Case, rows: slice, columns: Array) -> Output:
         means, stds = (_range(values[good]) for values in (mean, std))
         summary = f"Each sample's output has a mean of {means} and a σ of {stds}."
     if not good.all():
-        summary += f" NaN or infinite output leaves {count(int((~good).sum()), 'sample')} blank."
-    y = as_floats(case.rows(case.y))[rows, columns]
+        blank = count(int((~good).sum()), "sample")
+        summary += (
+            f" The output has {non_finite(case.y)}. {blank} without a finite σ can't be drawn."
+        )
+    y = as_floats(case.rows(case.y)[rows, columns])
     return Output(y, mean[rows], std[rows], summary.strip())
 
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from instnorm_core.errors import InstNormError
 from instnorm_core.features.compare import experiments, figures, tiling
-from instnorm_core.features.compare.equivalences import equivalences
+from instnorm_core.features.compare.equivalences import Equivalences, equivalences
 from instnorm_core.features.compare.norms import (
     compare,
     default_groups,
@@ -233,6 +233,41 @@ def test_tiling(shape, pieces, device, monkeypatch):
         if name == "instance":
             np.testing.assert_allclose(seams.tiled.ravel(), tiled[3, 4].ravel(), atol=1e-5)
             np.testing.assert_allclose(seams.whole.ravel(), whole[3, 4].ravel(), atol=1e-5)
+
+
+def test_fewer_tiles_than_asked_for_are_explained():
+    case = varied((2, 6, 4, 4))
+    two, four = (
+        tiling.seams(case, four_norms(case.layout), drawn(case, budget=1), n) for n in (2, 4)
+    )
+    assert not two.shortfall
+    assert "2 × 2 tiles" in four.sentence
+    assert "4 tiles along an axis take a length of 8" in four.shortfall
+
+
+def test_every_sentence_names_nan():
+    x = normal(3, 2, 4)
+    x[1, :, 0] = np.nan
+    case = Case.of(x)
+    norms = four_norms(case.layout)
+    assert "batch norm, some become NaN" in experiments.swap_mate(case, norms, 0, "zeros").sentence
+    assert "batch norm its outputs in the" in experiments.shrink_batch(case, norms, 0).sentence
+    assert "include 2 NaN values" in equivalences(case, 1).sample
+    assert "one side only" in Equivalences({"claim": np.inf}, "").sentences["claim"]
+
+
+def test_each_sample_can_have_its_own_parameters():
+    x, (weight, bias) = varied((4, 6, 8)).x, normal(2, 4, 6, dtype=torch.float64)
+    case, plain = Case.of(x, weight=weight, bias=bias), Case.of(x)
+    norms = four_norms(case.layout)
+    for outcome in compare(case, norms, drawn(case)).outcomes:
+        expected = norm_output(plain, outcome.norm) * weight[..., None] + bias[..., None]
+        torch.testing.assert_close(norm_output(case, outcome.norm), expected)
+        np.testing.assert_allclose(outcome.drawn.reshape(x.shape), expected, atol=1e-12)
+    own = Case.of(x, weight=weight[2], bias=bias[2])
+    ours, expected = (experiments.shrink_batch(c, norms, 2).distances["batch"] for c in (case, own))
+    np.testing.assert_allclose(ours, expected)
+    assert max(equivalences(case, 2).differences.values()) < 1e-11
 
 
 def test_experiments_that_do_not_apply_say_why():

@@ -1,19 +1,21 @@
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
 
 from instnorm_core import InstNormError, compare_with_torch, instance_norm
+from instnorm_core.data.generated import generate
 from instnorm_core.features.match.agreement import agreement
-from instnorm_core.features.match.snippet import snippet, snippet_files
-from instnorm_core.features.match.sweep import SWEEP_VALUES, SWEEPS, sweep
+from instnorm_core.features.match.snippet import snippet
+from instnorm_core.features.match.sweep import SWEEP_VALUES, SWEEPS, Sweep, sweep
 from instnorm_core.kernels.chunks import CHUNK_VALUES
 from instnorm_core.measure.error_loops import UNIT_EDGES
 from instnorm_core.measure.errors import differences
+from instnorm_core.measure.exports import TENSORS_FILE, tensors_file
+from instnorm_core.measure.non_finite import non_finite
 from instnorm_core.norm.case import Case
+from instnorm_core.norm.layout import layout_of
 from instnorm_core.norm.reference import reference
 from tests.support import LAYOUTS, NARROW, floats, normal, rounding_units
 
@@ -130,21 +132,109 @@ def test_a_sweep_uses_a_labelled_sample_and_we_stay_exact(over):
     assert 0 < result.ours.max() <= 1
 
 
+def test_a_sweep_names_outputs_that_are_not_finite():
+    settings, fine = np.array([1.0, 10]), np.array([0.3, 0.5])
+    sentence = Sweep("scale", settings, fine, np.array([2, np.inf]), "").sentence
+    assert "torch wrongly gives NaN or infinite values, first at scale 10." in sentence
+    assert "1 NaN value" in sweep(Case.of(torch.tensor([[[1, np.nan]]])), "ε").sample
+
+
+def test_only_a_match_is_true(verdict_if):
+    x = torch.tensor([[[40000.0, 40001, 40002, 40003]]])
+    reports = [verdict_if(x, instance_norm(x) + error) for error in (0, 6e-4, 1)]
+    assert {report.verdict: bool(report) for report in reports} == {
+        "matches": True,
+        "torch_rounding": False,
+        "differs": False,
+    }
+
+
+def with_nan_and_infinity():
+    x = normal(2, 3, 8, 8)
+    x[0, 0, 0, 0], x[1, 2, 3, 3] = np.nan, np.inf
+    return x
+
+
+def test_a_match_names_what_is_not_finite():
+    report = compare_with_torch(with_nan_and_infinity())
+    assert "but not all of it is finite" in report.sentence
+    assert report.reason.startswith("The 256 finite values are within")
+    assert report.reason.endswith(
+        "Both outputs have 128 NaN values. "
+        "The layer was given 1 NaN value and 1 infinite value in the input."
+    )
+    assert "nothing to compare" in compare_with_torch(normal(1, 1, 4), weight=[np.nan]).reason
+    assert not compare_with_torch(normal(1, 1, 4)).non_finite
+
+
+def test_nan_on_torch_s_side_alone_is_counted(verdict_if):
+    x = normal(1, 2, 4)
+    theirs = instance_norm(x).index_fill(1, torch.tensor(1), np.nan)
+    assert "torch's output has 4 NaN values, and ours has none." in verdict_if(x, theirs).reason
+
+
 @pytest.mark.parametrize(
-    ("shape", "dtype", "options"),
+    ("dtype", "options", "named"),
     [
-        ((2, 3, 4, 4), torch.float32, {}),
-        ((2, 5, 6), torch.bfloat16, {"batched": False, "eps": 0, "weight": [0.1, 2]}),
-        ((2, 2, 1), torch.float32, {"running": ([1, 2], [0.5, 3])}),
-        ((2, 40, 2, 3, 4), torch.float16, {"bias": np.arange(40) / 3}),
+        (torch.float16, {"running": ([0] * 3, [1e5] * 3)}, "variance, 100,000, overflows float16"),
+        (torch.float16, {"weight": [5e4] * 3}, "overflows float16, whose largest value is 65,504"),
+        (torch.float16, {"weight": [1e38] * 3}, "overflows float"),
+        (torch.bfloat16, {"weight": [1e38] * 3}, "γ / √(σ² + ε) overflows float32"),
+        (torch.float32, {"weight": [1e38] * 3}, "γ / √(σ² + ε) overflows float32"),
+        (torch.float32, {"weight": [1e39] * 3}, "overflows float32"),
     ],
 )
-def test_the_snippet_runs_and_finds_what_the_page_shows(shape, dtype, options, tmp_path):
-    case = Case.of(normal(*shape, dtype=dtype), **options)
-    for name, write in snippet_files(case).items():
-        (tmp_path / name).write_bytes(write().getvalue())
-    printed = subprocess.check_output(
-        [sys.executable, "-c", snippet(case)], cwd=tmp_path, text=True
-    )
+def test_overflows_are_named(dtype, options, named):
+    reason = compare_with_torch(generated("varied groups", dtype), **options).reason
+    assert named in reason
+    assert not re.search("Please report|doesn't explain", reason)
+
+
+def test_torch_s_module_has_the_parameters_that_the_user_s_would():
+    x = generated("large offset", torch.float16)
+    for weight, dtype in (([1] * 3, "float16"), (torch.ones(3), "float32")):
+        module = torch.nn.InstanceNorm2d(3, affine=True, dtype=getattr(torch, dtype))
+        report = compare_with_torch(x, weight=weight)
+        error = abs(floats(module(x)) - reference(floats(x))).max()
+        assert report.torch_vs_reference.largest == pytest.approx(error)
+        assert f"holds its parameters in {dtype}." in str(report)
+        assert (
+            sweep(Case.of(x, weight=weight), "ε").torch.max() >= report.torch_vs_reference.units / 2
+        )
+
+
+def generated(kind, dtype, side=4):
+    return generate(kind, layout_of((2, 3, side, side)), 0, dtype)
+
+
+@pytest.mark.parametrize(
+    ("x", "options"),
+    [
+        (normal(2, 3, 4, 4), {}),
+        (normal(2, 5, 6).bfloat16(), {"batched": False, "eps": 0, "weight": [0.1, 2]}),
+        (normal(2, 2, 1), {"running": ([1, 2], [0.5, 3])}),
+        (normal(2, 40, 2, 3, 4).half(), {"bias": np.arange(40) / 3}),
+        (normal(2, 3, 5), {"weight": normal(2, 3), "running": ([0, 1, 2], [1, 2, 3])}),
+        (generated("large offset", torch.float16), {"weight": torch.ones(3)}),
+        (with_nan_and_infinity(), {}),
+        (generated("large offset", torch.float32), {}),
+        (generated("large offset", torch.float64), {}),
+        (generated("large offset", torch.float16), {"weight": [1] * 3}),
+        (generated("constant channels", torch.float16), {"eps": 1e-12}),
+        (generated("outliers", torch.float16, 64), {}),
+        (generated("varied groups", torch.float16), {"weight": [5e4] * 3}),
+        (generated("varied groups", torch.bfloat16), {"weight": [1e38] * 3}),
+    ],
+)
+def test_the_snippet_repeats_the_page_s_comparison(x, options, tmp_path, monkeypatch, capsys):
+    case = Case.of(x, **options)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / TENSORS_FILE).write_bytes(tensors_file(case).getvalue())
+    with np.errstate():
+        exec(snippet(case), {})
+    printed, report = capsys.readouterr().out, agreement(case)
+    assert f"verdict: {report.verdict}\n" in printed
+    assert f"tolerances: {report.ours_vs_torch.outside_tolerance}\n" in printed
+    assert printed.endswith("{} NaN and {} infinite values\n".format(*non_finite(case.torch_y)))
     error = float(re.search(r"torch: (\S+)", printed)[1])
-    assert error == pytest.approx(agreement(case).torch_vs_reference.largest, rel=1e-6)
+    assert error == pytest.approx(report.torch_vs_reference.largest, rel=1e-6, abs=1e-11)

@@ -1,4 +1,6 @@
 import json
+import re
+from dataclasses import replace
 
 import numpy as np
 import plotly.graph_objects as go
@@ -6,12 +8,14 @@ import pytest
 import torch
 
 from instnorm_core import InstNormError, Stats
+from instnorm_core.data.generated import generate
+from instnorm_core.features.running_stats import training as training_module
 from instnorm_core.features.running_stats.figures import (
-    dots_omission,
     output_figures,
     running_figures,
 )
-from instnorm_core.features.running_stats.training import BATCH_VALUES, MODES, Schedule, train
+from instnorm_core.features.running_stats.training import MODES, Distance, Schedule, train
+from instnorm_core.measure.non_finite import NonFinite
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.layout import layout_of
 from instnorm_core.plotting.style import to_json
@@ -40,7 +44,8 @@ def test_under_drift_we_follow_torch_and_lag_behind_the_data(eps, device):
     training = train(case, range(4), 0, Schedule(drift=0.05))
     np.testing.assert_allclose(training.ours, training.torch, atol=1e-4)
     assert 1 < training.ours.mean[-1] < training.groups.mean[-5:].mean()
-    assert max(training.from_torch, training.from_batch_norm) < 1e-4 < 0.1 < training.between_modes
+    assert max(training.from_torch.largest, training.from_batch_norm.largest) < 1e-4
+    assert training.between_modes.largest > 0.1
     assert "a mean of 0 and a σ of 1" in training.outputs["train"].summary
 
 
@@ -60,15 +65,45 @@ def test_no_momentum_never_updates():
     assert "never updates" in training.sentence
 
 
-def test_a_large_channel_is_thinned_and_says_so():
-    x = normal(100, 1, 2000) + 100 * torch.arange(100.0)[:, None, None]
-    training = train(Case.of(x), range(96, 100), 0, Schedule(batches=1))
-    assert training.groups.mean.size * training.group_size <= BATCH_VALUES
-    assert training.x.mean(axis=1) == pytest.approx([9600, 9700, 9800, 9900], abs=1)
-    assert "1,024 evenly spaced values of each group's 2,000" in training.omission
-    assert "64 of the 100 samples" in training.omission
-    assert "4 of 100 samples" in training.drawn_omission
-    assert "13 of a batch's 64" in dots_omission(train(Case.of(x), range(4), 0, Schedule(60)))
+def test_the_statistics_come_from_every_value():
+    x = generate("outliers", layout_of((64, 1, 224, 224)), 0)
+    training = train(Case.of(x), range(60, 64), 0, Schedule(batches=1, momentum=1))
+    expected = x.double().var((2, 3)).mean().item()
+    assert (training.ours.var[-1], training.torch.var[-1]) == pytest.approx([expected] * 2, 1e-4)
+    assert training.x[:, 0].tolist() == x[60:, 0, 0, 0].tolist()
+    assert "4 of 64 samples" in training.drawn_omission
+    assert not training.omission
+
+
+def test_a_huge_channel_gets_fewer_batches_and_says_so(monkeypatch):
+    monkeypatch.setattr(training_module, "STREAM_VALUES", 10_000)
+    training = train(Case.of(normal(100, 1, 10)), range(4), 0, Schedule(60))
+    assert len(training.ours.mean) == 11
+    assert "stops after 10 of the 60 batches" in training.omission
+    assert training.dots_omission == "Dots show 80 of a batch's 100 samples."
+
+
+def test_nan_on_one_side_is_named_and_never_a_distance():
+    x = torch.full((2, 1, 16), 3.0)
+    training = train(Case.of(x, eps=0), range(2), 0, Schedule(batches=1, momentum=1))
+    assert "Our train output is at most 0 from" in training.eval_sentence
+    nan = replace(training, from_torch=Distance(np.inf, NonFinite(32, 0)))
+    assert "torch's eval output has 32 NaN values, unlike our" in nan.eval_sentence
+    x[0, 0, 0] = np.nan
+    training = train(Case.of(x), range(2), 0, Schedule(batches=1))
+    assert "The output has 16 NaN values" in training.outputs["train"].summary
+    assert "both have 32 NaN values" in training.eval_sentence
+
+
+def test_an_overflow_of_torch_s_buffers_is_named():
+    training = train(Case.of(normal(2, 1, 16) * 1e25), range(2), 0, Schedule(batches=1))
+    assert "and ∞. That is an overflow" in training.sentence
+
+
+def test_parameters_for_each_sample_are_explained():
+    training = train(Case.of(normal(2, 3, 4), bias=normal(2, 3)), range(2), 1, Schedule(batches=1))
+    assert training.outputs["train"].mean == pytest.approx([normal(2, 3)[0, 1].item()] * 2)
+    assert "those of sample 0" in training.omission
 
 
 def test_single_value_groups_can_t_train():
@@ -95,7 +130,7 @@ def test_any_data_gives_sentences_and_valid_figures(shape, spoil):
         Case.of(spoil(normal(*shape)), eps=0), range(shape[0]), 0, Schedule(9, 0.1, 0.1)
     )
     assert training.sentence
-    assert "NaN" not in training.eval_sentence
+    assert not re.search("at most (NaN|∞)", training.eval_sentence)
     for figure in (*running_figures(training), *output_figures(training, "eval")):
         assert go.Figure(figure).data
         json.loads(to_json(figure), parse_constant=pytest.fail)
