@@ -2,9 +2,9 @@
 
 import streamlit as st
 
+import instnorm_ui.process  # noqa: F401  It sets up torch's threads, so it comes before torch.
 from instnorm_ui import shell
-from instnorm_ui.chart import plotly_route
-from instnorm_ui.server import lifespan
+from instnorm_ui.server import app_options
 
 
 def main() -> None:
@@ -29,4 +29,4 @@ def main() -> None:
 
 
 # Without st.App, Streamlit would skip this file on a cold link into `pages/`.
-app = st.App(main, routes=[plotly_route()], lifespan=lifespan, on_script_error=shell.explain)
+app = st.App(main, **app_options())

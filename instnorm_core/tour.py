@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from instnorm_core.data.settings import Settings, Source
+from instnorm_core.data.settings import Source
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Step:
     point: str
     suggestion: str
     page: str
-    settings: Settings
+    source: Source | None
     controls: dict[str, object] = field(default_factory=dict)
 
 
@@ -24,7 +24,7 @@ STEPS = (
         "variance 1.",
         "click another point, and watch the formula take its number.",
         "",
-        Settings(Source(shape=(1, 1, 4))),
+        Source(shape=(1, 1, 4)),
     ),
     Step(
         "N × C groups",
@@ -32,7 +32,7 @@ STEPS = (
         " 6 groups.",
         "hover over a frame, then raise C.",
         "",
-        Settings(Source(shape=(2, 3, 4, 4))),
+        Source(shape=(2, 3, 4, 4)),
     ),
     Step(
         "1d, 2d, 3d and the batch axis",
@@ -40,14 +40,14 @@ STEPS = (
         "= 1.",
         "switch between 1d, 2d and 3d, then turn Batched off.",
         "",
-        Settings(Source(shape=(2, 3, 2, 2, 4))),
+        Source(shape=(2, 3, 2, 2, 4)),
     ),
     Step(
         "Before and after",
         "Each group is only moved and stretched, so skewed data stays just as skewed.",
         "press Play.",
         "distributions",
-        Settings(Source("skewed", (2, 3, 64, 64))),
+        Source("skewed", (2, 3, 64, 64)),
         {"stage": "affine"},
     ),
     Step(
@@ -56,7 +56,7 @@ STEPS = (
         "near ε ends narrower than the rest.",
         "set ε to 1e-12 in the sidebar's folded section.",
         "distributions",
-        Settings(Source("constant channels", (2, 3, 32, 32))),
+        Source("constant channels", (2, 3, 32, 32)),
         {"stage": "scaled"},
     ),
     Step(
@@ -65,7 +65,7 @@ STEPS = (
         "variance.",
         "hover over a value, and see what lights up in each picture.",
         "compare",
-        Settings(Source(shape=(4, 6, 4, 4))),
+        Source(shape=(4, 6, 4, 4)),
     ),
     Step(
         "Photos",
@@ -73,7 +73,7 @@ STEPS = (
         "for every photo.",
         "drag the contrast down until ε takes over.",
         "photos",
-        Settings(),
+        None,
         {"contrast": 0.5, "brightness": 0.0, "tint": 0.0},
     ),
     Step(
@@ -82,6 +82,6 @@ STEPS = (
         "within one rounding of float64.",
         "open the sweep at the bottom, or choose float16.",
         "match",
-        Settings(Source("large offset", (2, 3, 16, 16))),
+        Source("large offset", (2, 3, 16, 16)),
     ),
 )

@@ -1,7 +1,6 @@
 """The Streamlit side: sidebar, sessions, the chart component and the launcher."""
 
-import os
+from instnorm_ui.notebook import Dashboard, show
 
-# torch reads this when it is imported. Its idle threads otherwise spin, which takes a core from
-# the browser and from other visitors, and made even a tiny tensor cost 15 ms.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+__all__ = ["Dashboard", "show"]
+__version__ = "0.2.0"

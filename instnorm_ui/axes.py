@@ -6,39 +6,28 @@ import streamlit as st
 
 from instnorm_core.data.axes import Reading, readings
 from instnorm_core.data.files import Loaded
-from instnorm_ui.text import note
+from instnorm_ui.link import choice
+from instnorm_ui.text import caption
 
 
-def reading_of(loaded: Loaded) -> Reading:
-    """The choices belong to one tensor, and stay out of the URL as the tensor does."""
+def reading_of(loaded: Loaded, prefix: str) -> Reading:
+    """Draw the controls. `prefix` starts their keys, so that each array has choices of its own."""
     stored = tuple(loaded.tensor.shape)
     if loaded.layer:
         reading = Reading(stored, loaded.layer.batched)
-        note(f"{loaded.name}: {reading.axes} = {stored}, as the layer read it.", *loaded.notes)
+        caption(f"{loaded.name}: {reading.axes} = {stored}, as the layer read it.", *loaded.notes)
         return reading
     summary = st.empty()
+    look = {"label_visibility": "collapsed", "width": "stretch"}
     options = {f"{r.dims}d {'batched' if r.batched else 'unbatched'}": r for r in readings(stored)}
-    reading = options[_choice("Dimensions", f"dims_{loaded.token}", list(options))]
-    order = _choice("Channels", f"order_{loaded.token}", ["channels first", "channels last"])
+    reading = options[choice("Dimensions", f"{prefix}.dims", list(options), None, **look)]
+    orders = ["channels first", "channels last"]
+    order = choice("Channels", f"{prefix}.order", orders, None, **look)
     reading = replace(reading, channels_last=order == "channels last")
     with summary:
-        note(f"{loaded.name} is read as {reading.axes} = {stored}.", *loaded.notes)
+        caption(f"{loaded.name} is read as {reading.axes} = {stored}.", *loaded.notes)
     if not loaded.knows_axes:
-        note(reading.alternative)
+        caption(reading.alternative)
         if reading.looks_channels_last:
             st.warning("This shape looks channels-last.", icon=":material/swap_horiz:")
     return reading
-
-
-def _choice(label: str, key: str, options: list[str]) -> str:
-    chosen = st.segmented_control(
-        label,
-        options,
-        default=options[0],
-        required=True,
-        key=key,
-        label_visibility="collapsed",
-        width="stretch",
-        persist_state="session",
-    )
-    return str(chosen)

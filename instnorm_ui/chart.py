@@ -12,6 +12,7 @@ from starlette.routing import Route
 
 from instnorm_core.measure.window import Pick
 from instnorm_core.plotting.style import Figure, to_json
+from instnorm_ui.state import tab
 
 # Relative, so that it resolves under any base path. The version lets browsers keep it for good.
 PLOTLY_URL = f"plotly-{plotly.__version__}.min.js"
@@ -54,6 +55,7 @@ def charts(
         if click := st.session_state[key].click:
             on_click(click)
 
+    tab().run.shown.append(list(figures))
     data = {
         "plotly": PLOTLY_URL,
         "figures": [

@@ -1,131 +1,168 @@
-"""Widgets that live in the URL, and a warning when a link asks for a value that they refuse."""
+"""Controls that live in the URL.
 
-import math
-from collections.abc import Callable
+Streamlit can bind a widget to the URL too, but it makes a history entry for each value that code
+sets, and forgets a value while its widget is hidden. So widgets show `Link.values`, and the URL is
+written once, at the end of a run.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from inspect import signature
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from instnorm_ui.text import plain
+from instnorm_core.wording import listed
+from instnorm_ui.state import context, tab
+from instnorm_ui.text import notice
 
 Value = TypeVar("Value")
 
+_ROUND_TRIP_SECONDS = 1.0  # For this long after a change, the browser may still send the old URL.
 
-def open_link() -> None:
-    """Remember what the link asked for. Streamlit drops invalid values without a word."""
-    st.session_state.setdefault("link_asked", st.query_params.to_dict())
-    st.session_state.setdefault("link_values", {})
-    st.session_state.setdefault("link_pending", {})
-    st.session_state.update(link_refused=[], link_uploads=False)
-    if unreadable := [
-        key for key, text in st.query_params.items() if not math.isfinite(_number(text) or 0)
-    ]:
-        for key in unreadable:  # A number field fails on these before it checks its range.
-            del st.query_params[key]
-        st.rerun()
+
+def read_url() -> None:
+    """Take the values from the URL if the visitor has gone to it. Call it before st.navigation."""
+    link, query = tab().link, st.query_params.to_dict()
+    if link.queries and not context().is_history_navigation:
+        if query == link.queries[-1]:
+            return
+        if not query:  # The page menu drops the query. Put back now, it joins the same entry.
+            st.query_params.from_dict(link.queries[-1])
+            return
+        if query in link.queries and time.monotonic() < link.changed_at + _ROUND_TRIP_SECONDS:
+            return
+    link.values, link.unchecked, link.changed = dict(query), set(query), False
+    link.queries.clear()
+    link.queries.append(query)
+
+
+def write_url() -> None:
+    """Make one history entry for all that has changed."""
+    link = tab().link
+    if link.changed and link.values != link.queries[-1]:
+        st.query_params.from_dict(link.values)
+        link.queries.append(dict(link.values))
+        link.changed_at = time.monotonic()
+    link.changed = False
+
+
+def get(key: str, default: str | None = None) -> str | None:
+    """A value as the link has it, unchecked."""
+    return tab().link.values.get(key, default)
+
+
+def put(values: Mapping[str, object]) -> None:
+    """Set controls, whether they are in view or not. None stands for a control's default."""
+    link = tab().link
+    for key, value in values.items():
+        link.unchecked.discard(key)
+        if value is None:
+            link.values.pop(key, None)
+        else:
+            link.values[key] = as_text(value)
+    link.changed = True
 
 
 def bound(widget: Callable[..., Value], label: str, key: str, **options: Any) -> Value:
-    """A widget whose value is the URL's `key`."""
-    if key in st.session_state.link_pending:
-        st.session_state[key] = st.session_state.link_pending.pop(key)
-    value = widget(label, key=key, bind="query-params", **options)
-    st.session_state.link_values[key] = value
-    asked = st.session_state.link_asked.pop(key, None)
-    if asked is not None and not _same(asked, value):
-        refuse(
-            f"The link's {key}={asked[:40]} isn't valid: {_rule(value, options)}. "
-            f"Using {value} instead."
-        )
-    return value
+    """Draw a widget whose value is the link's `key`. Its `on_change` takes no arguments."""
+    choices, on_change = options.get("options"), options.pop("on_change", lambda: None)
+    default = options.get("value", options.get("default"))
+    if default is None:
+        default = choices[options.get("index", 0)] if choices else options.get("min_value", False)
+
+    def changed() -> None:
+        value = st.session_state[key]
+        put({key: None if value == default else value})
+        on_change()
+
+    value = checked(key, default, choices, options.get("min_value"), options.get("max_value"))
+    if st.session_state.get(key, value) != value:
+        st.session_state[key] = value
+    # On another page Streamlit makes the widget anew, so it must also start from that value.
+    [start] = signature(widget).parameters.keys() & {"value", "default", "index", "expanded"}
+    options[start] = list(choices).index(value) if start == "index" else value
+    return widget(label, key=key, on_change=changed, **options)
 
 
 def choice(
     label: str, key: str, options: list[str], default: str | None = None, **more: Any
 ) -> str:
     """One of a few options, all in view."""
-    default = default or options[0]
-    return str(
-        bound(
-            st.segmented_control,
-            label,
-            key,
-            options=options,
-            default=default,
-            required=True,
-            **more,
-        )
-    )
+    more |= {"options": options, "default": default or options[0], "required": True}
+    return str(bound(st.segmented_control, label, key, **more))
 
 
 def folded(label: str, key: str) -> DeltaGenerator | None:
     """An expander, or None while it is closed, so that its contents cost nothing until then."""
-    section = st.expander(label, key=key, on_change="rerun", bind="query-params")
+    section = bound(st.expander, label, key)
     return section if section.open else None
 
 
-def values() -> dict[str, Any]:
-    """The last value of every bound widget that this visitor has seen."""
-    return dict(st.session_state.link_values)
+def checked(key: str, default: Any, choices: Any = None, low: Any = None, high: Any = None) -> Any:
+    """The link's value, of the default's type, if it is among `choices` or from `low` to `high`.
+
+    An invalid one in a URL gets a notice. One that another control has made invalid, as a smaller C
+    does to the picked channel, quietly moves to the nearest that is valid.
+    """
+    link = tab().link
+    if (text := link.values.get(key)) is None:
+        return default
+    from_url = key in link.unchecked
+    link.unchecked.discard(key)
+    value, rule = _parse(text, default, choices, low, high)
+    if value is not None:
+        return value
+    if from_url:
+        del link.values[key]
+        notice(f"The link's {key}={text[:40]} isn't valid: {rule}. Using {default} instead.")
+        return default
+    too_high = high is not None and (_number(text) or 0) > high
+    put({key: high if too_high and high != default else None})
+    return high if too_high else default
 
 
-def put(new: dict[str, Any]) -> None:
-    """Set bound widgets, each when it is next drawn: one that is hidden would lose the value."""
-    st.session_state.link_pending.update(new)
-    st.session_state.link_values.update(new)
+def page_link(label: str, path: str, values: Mapping[str, object], **options: Any) -> None:
+    """A link that opens the page at `path` with these values in place of the current ones."""
+    query = {key: as_text(value) for key, value in values.items() if value is not None}
+    # An empty query would be taken for the page menu's, which keeps the current values.
+    st.page_link(tab().run.pages[path], label=label, query_params=query or {"seed": "0"}, **options)
 
 
-def reset(key: str) -> None:
-    """Forget a bound widget's value, so that it starts from its default."""
-    state = st.session_state
-    for values in (state, state.link_values, state.link_pending):
-        values.pop(key, None)
+def values() -> dict[str, str]:
+    return dict(tab().link.values)
 
 
-def current_url(also: dict[str, object]) -> str:
-    query = urlencode(also | st.query_params.to_dict())
-    return f"{st.context.url}?{query}" if query else str(st.context.url)
+def current_url() -> str:
+    return f"{st.context.url}?{urlencode(values())}".removesuffix("?")
 
 
-def mark_upload() -> None:
-    """Note that this view shows an uploaded file, which no link can carry."""
-    st.session_state.link_uploads = True
+def as_text(value: object) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def uses_uploads() -> bool:
-    return bool(st.session_state.link_uploads)
-
-
-def refuse(sentence: str) -> None:
-    st.session_state.link_refused.append(sentence)
-
-
-def refusals() -> str:
-    """Markdown about this run's refused values."""
-    return "  \n".join(map(plain, st.session_state.link_refused))
+def _parse(text: str, default: Any, choices: Any, low: Any, high: Any) -> tuple[Any, str]:
+    """The value that `text` stands for, or None, and the rule that it must follow."""
+    number = _number(text)
+    if choices is not None:
+        matches = (c for c in choices if as_text(c) == text or (number is not None and c == number))
+        return next(matches, None), f"it takes one of {listed([*map(as_text, choices)], 20)}"
+    if isinstance(default, bool):
+        return {"true": True, "false": False}.get(text.lower()), "it takes true or false"
+    if isinstance(default, str):
+        return text, ""
+    kind = type(default)
+    valid = number is not None and low <= number <= high and kind(number) == number
+    rule = f"it takes a {'whole number' if kind is int else 'number'} from {low:,} to {high:,}"
+    return kind(number) if valid else None, rule
 
 
 def _number(text: str) -> float | None:
-    try:
+    with suppress(ValueError):
         return float(text)
-    except ValueError:
-        return None
-
-
-def _same(asked: str, value: object) -> bool:
-    if isinstance(value, bool):
-        return asked.lower() == str(value).lower()
-    return value in (asked, _number(asked))
-
-
-def _rule(value: object, options: dict[str, Any]) -> str:
-    if "options" in options:
-        return "it takes one of " + ", ".join(map(str, options["options"]))
-    if isinstance(value, bool):
-        return "it takes true or false"
-    if isinstance(value, str):
-        return "numbers must be finite"
-    kind = "a whole number" if isinstance(value, int) else "a number"
-    return f"it takes {kind} from {options['min_value']:,} to {options['max_value']:,}"
+    return None

@@ -1,100 +1,119 @@
-"""The one sidebar: widgets in, one frozen `Settings` and a `Pick` out."""
+"""The sidebar's controls. A page calls for those that it uses, and no others are shown."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from instnorm_core.data.axes import Reading
+from instnorm_core.data.axes import Reading, readings
 from instnorm_core.data.files import Loaded
 from instnorm_core.data.generated import KINDS, PHOTOS
 from instnorm_core.data.settings import Settings, Source, devices, parse_numbers
 from instnorm_core.measure.window import Pick
 from instnorm_core.norm.inputs import DTYPES, dtype_name
 from instnorm_core.norm.layer import Layer
-from instnorm_core.norm.layout import MAX_VALUES, SPATIAL_AXES, Layout
-from instnorm_ui import upload
+from instnorm_core.norm.layout import MAX_VALUES, SPATIAL_AXES, Layout, layout_of, require_spread
+from instnorm_ui import captures, link, shelf
 from instnorm_ui.axes import reading_of
-from instnorm_ui.link import bound, choice, put
+from instnorm_ui.link import bound, choice
+from instnorm_ui.text import caption
+from instnorm_ui.view import View, describe_layer
 
+SHELF = "upload"
 _DEFAULT_SIZES = {"N": 2, "C": 3, "L": 4, "D": 2, "H": 4, "W": 4}
 _PHOTO_SIDE = 192
-_MISSING = {
-    upload.UPLOAD: "No file is loaded yet, so this is generated data. Upload one below.",
-    upload.LAYER: "No layer is picked yet, so this is generated data. Pick one on Layers.",
-}
 _AS_LOADED = "as loaded"
 
 
-def sidebar() -> tuple[Settings, Pick]:
-    """Draw every widget before checking any, so that a mistake can always be corrected."""
+def view(*, with_pick: bool = True) -> View:
+    """Draw the controls for a tensor and a layer, and wait for this run's turn to compute on them.
+
+    Every control is drawn before any is checked, so that a mistake can always be corrected.
+    """
     with st.sidebar:
         tensor, picked, folded, files = (st.container() for _ in range(4))
     with files:
-        loaded = upload.uploader()
+        shelf.shelf(
+            "Your own file",
+            SHELF,
+            on_choose=lambda: link.put({"data": shelf.YOUR_FILE}),
+            on_empty=lambda: link.put({"data": None} if _kind() == shelf.YOUR_FILE else {}),
+            check=lambda loaded: require_spread(_usual_layout(loaded)),
+            in_use=_kind() == shelf.YOUR_FILE,
+        )
     with tensor:
-        data, reading, seed = _tensor(loaded)
+        data, prefix, reading, data_seed = _tensor()
     with folded, st.expander("ε, affine, dtype and device"):
-        layer = data.layer if isinstance(data, Loaded) else None
-        if layer and not bound(
-            st.toggle, "Use the captured layer's settings", "as_captured", value=True
-        ):
-            layer = None
-        eps, affine = _eps_and_affine(disabled=bool(layer))
-        dtype = _dtype(data)
+        make_layer = _layer(data.layer if isinstance(data, Loaded) else None)
+        dtype = _dtype(data, prefix)
         device = choice("Device", "device", devices())
     source = Source(
-        data, reading.shape, reading.batched, seed, dtype, device, reading.channels_last
+        data, reading.shape, reading.batched, data_seed, dtype, device, reading.channels_last
     )
     source.check()
     with picked:
-        pick = _pick(source.layout)
-    if layer:
-        return Settings(source, layer=layer), pick
-    gamma, beta = (parse_numbers(name, affine[name]) if affine else None for name in "γβ")
-    return Settings(source, Layer(reading.batched, eps, gamma, beta)), pick
+        pick = _pick(source.layout) if with_pick else Pick()
+    return View.of(Settings(source, make_layer()), pick)
 
 
-def set_layout(layout: Layout) -> None:
-    """Put a shape into the sidebar. Call it from a callback."""
-    put(_shape_values(layout) | ({"data": KINDS[0]} if st.session_state.data in _MISSING else {}))
+def layer() -> Layer:
+    """Draw ε, γ and β alone, for a page that brings its own tensor."""
+    with st.sidebar:
+        return _layer(None)()
 
 
-def _shape_values(layout: Layout) -> dict[str, object]:
+def eps(area: DeltaGenerator = st.sidebar) -> float:
+    limits = {"min_value": 0.0, "max_value": 1e30, "step": 1e-5, "format": "%g"}
+    return float(bound(area.number_input, "ε", "eps", value=1e-5, **limits))
+
+
+def seed(area: DeltaGenerator = st.sidebar, **options: Any) -> int:
+    return int(
+        bound(area.number_input, "Seed", "seed", min_value=0, max_value=2**32 - 1, **options)
+    )
+
+
+def link_values(source: Source) -> dict[str, object]:
+    """What a link needs for the sidebar to show this generated tensor."""
+    layout = source.layout
     sizes = dict(zip(layout.axes, layout.shape, strict=True))
-    return {**sizes, "dims": f"{layout.dims}d", "batched": layout.batched}
+    shape = {"dims": f"{layout.dims}d", "batched": layout.batched, **sizes}
+    return {"data": source.data, **shape, "seed": source.seed, "dtype": source.dtype}
 
 
-def _tensor(loaded: Loaded | None) -> tuple[str | Loaded, Reading, int]:
-    shape_area = st.container()
-    row = _row()
-    kind: Any = bound(
-        row.selectbox,
-        "Data",
-        "data",
-        options=[*KINDS, *_MISSING],
-        index=len(KINDS) if upload.launched else 0,
-        on_change=_make_room_for_photos,
-    )
-    seed = bound(
-        row.number_input,
-        "Seed",
-        "seed",
-        min_value=0,
-        max_value=2**32 - 1,
-        value=0,
-        width=76,
-        disabled=kind in _MISSING,
-    )
-    given = {upload.UPLOAD: loaded, upload.LAYER: st.session_state.get("picked_layer")}.get(kind)
+def _usual_kind() -> str:
+    if link.get("layer") or captures.EXPECTED in shelf.launched:
+        return captures.LAYER
+    return shelf.YOUR_FILE if SHELF in shelf.launched else KINDS[0]
+
+
+def _kind() -> str | None:
+    return link.get("data", _usual_kind())
+
+
+def _usual_layout(loaded: Loaded) -> Layout:
+    reading = readings(tuple(loaded.tensor.shape))[0]
+    return layout_of(reading.shape, reading.batched)
+
+
+def _tensor() -> tuple[str | Loaded, str, Reading, int]:
+    """The data, what its own controls' keys start with, how its axes are read, and the seed."""
+    shape_area, row = st.container(), _row()
+    kinds = [*KINDS, shelf.YOUR_FILE, captures.LAYER]
+    usual = kinds.index(_usual_kind())
+    kind: Any = bound(row.selectbox, "Data", "data", options=kinds, index=usual, on_change=_resize)
+    loaded, prefix = None, "layer"
+    if kind == captures.LAYER:
+        loaded = captures.layer_picker()
+    elif kind == shelf.YOUR_FILE:
+        loaded = shelf.chosen(SHELF, "This is generated data, until you upload one in the sidebar.")
+        prefix, kind = shelf.choice_id(SHELF), KINDS[0]
     with shape_area:
-        if given:
-            return given, reading_of(given), 0
-        reading = _shape()
-    if kind in _MISSING:
-        st.info(_MISSING[kind])
-        kind = KINDS[0]
-    return kind, reading, seed
+        if loaded:
+            return loaded, prefix, reading_of(loaded, prefix), 0
+        return kind, "", _shape(), seed(row, width=76)
 
 
 def _shape() -> Reading:
@@ -105,86 +124,60 @@ def _shape() -> Reading:
     for axes in ("NC" if batched else "C", SPATIAL_AXES[int(dims[0])]):
         row = _row()
         for axis in axes:
-            size = _DEFAULT_SIZES[axis]
-            sizes.append(
-                bound(
-                    row.number_input,
-                    axis,
-                    axis,
-                    min_value=1,
-                    max_value=MAX_VALUES,
-                    value=size,
-                    persist_state="session",
-                )
-            )
+            limits = {"min_value": 1, "max_value": MAX_VALUES, "value": _DEFAULT_SIZES[axis]}
+            sizes.append(bound(row.number_input, axis, axis, **limits))
     return Reading(tuple(sizes), batched)
 
 
-def _make_room_for_photos() -> None:
+def _resize() -> None:
     """Nobody recognizes a photo at the default 4 × 4."""
-    state = st.session_state
-    if state.data == PHOTOS and all(state.get(axis) == _DEFAULT_SIZES[axis] for axis in "HW"):
-        state.update(H=_PHOTO_SIDE, W=_PHOTO_SIDE)
+    if link.get("data") == PHOTOS and not (link.get("H") or link.get("W")):
+        link.put({"H": _PHOTO_SIDE, "W": _PHOTO_SIDE})
 
 
-def _eps_and_affine(disabled: bool) -> tuple[float, dict[str, str]]:
-    """ε, and the text of γ and β if they are turned on."""
-    limits = {"min_value": 0.0, "max_value": 1e30, "step": 1e-5, "format": "%g"}
-    eps = bound(st.number_input, "ε", "eps", value=1e-5, disabled=disabled, **limits)
-    on = bound(st.toggle, "Affine γ and β", "affine", disabled=disabled)
-    shared = {
-        "disabled": disabled or not on,
-        "help": "One number per channel. A short list repeats.",
-    }
+def _layer(captured: Layer | None) -> Callable[[], Layer]:
+    """Draw the layer's controls, and return what checks them."""
+    if captured and bound(
+        st.toggle, "Use the captured layer's settings", "as_captured", value=True
+    ):
+        caption(*(f"{name} = {text}." for name, text in describe_layer(captured).items()))
+        return lambda: captured
+    chosen_eps = eps(st.container())
+    affine = bound(st.toggle, "Affine γ and β", "affine")
+    shared = {"disabled": not affine, "help": "One number per channel. A short list repeats."}
     gamma = bound(st.text_input, "γ", "gamma", value="0.5, 1, 2", **shared)
     beta = bound(st.text_input, "β", "beta", value="-1, 0, 1", **shared)
-    return eps, {"γ": gamma, "β": beta} if on else {}
-
-
-def _dtype(data: str | Loaded) -> str:
-    """A file has a setting of its own, so that it is never converted unless the user asks."""
-    if not isinstance(data, Loaded):
-        return str(
-            bound(st.selectbox, "dtype", "dtype", options=list(DTYPES), persist_state="session")
-        )
-    chosen = st.selectbox(
-        "dtype", [_AS_LOADED, *DTYPES], key=f"dtype_{data.token}", persist_state="session"
+    if not affine:
+        return lambda: Layer(eps=chosen_eps)
+    return lambda: Layer(
+        eps=chosen_eps, weight=parse_numbers("γ", gamma), bias=parse_numbers("β", beta)
     )
-    return dtype_name(data.tensor.dtype) if chosen == _AS_LOADED else chosen
+
+
+def _dtype(data: str | Loaded, prefix: str) -> str:
+    """A loaded tensor has a setting of its own, so that it is converted only if the user asks."""
+    if not isinstance(data, Loaded):
+        return str(bound(st.selectbox, "dtype", "dtype", options=list(DTYPES)))
+    chosen = bound(st.selectbox, "dtype", f"{prefix}.dtype", options=[_AS_LOADED, *DTYPES])
+    return dtype_name(data.tensor.dtype) if chosen == _AS_LOADED else str(chosen)
 
 
 def _pick(layout: Layout) -> Pick:
+    # A volume opens at its centre, since the slices through a corner show nothing.
+    centre = np.ravel_multi_index([size // 2 for size in layout.spatial], layout.spatial)
     fields = {
-        "sample": ("Pick n", layout.samples),
-        "channel": ("Pick c", layout.channels),
-        "value": ("Pick value", layout.group_size),
+        "sample": ("Pick n", layout.samples, 0),
+        "channel": ("Pick c", layout.channels, 0),
+        "value": ("Pick value", layout.group_size, int(centre) if layout.dims == 3 else 0),
     }
-    for key, (_, size) in fields.items():
-        if st.session_state.get(key, 0) >= size:  # Streamlit would leave the old one in the URL.
-            st.session_state[key] = size - 1
     row = _row()
     return Pick(
         *(
-            bound(row.number_input, label, key, min_value=0, max_value=size - 1, value=0)
-            for key, (label, size) in fields.items()
+            bound(row.number_input, label, key, min_value=0, max_value=size - 1, value=usual)
+            for key, (label, size, usual) in fields.items()
         )
     )
 
 
 def _row() -> DeltaGenerator:
     return st.container(horizontal=True, gap="xsmall")
-
-
-def widget_values(settings: Settings) -> dict[str, object]:
-    """What to put into the session's state to make the sidebar show generated data's settings."""
-    source = settings.source
-    return {
-        **_DEFAULT_SIZES,
-        **_shape_values(source.layout),
-        **Pick()._asdict(),
-        "data": source.data,
-        "seed": source.seed,
-        "dtype": source.dtype,
-        "eps": settings.layer.eps,
-        "affine": False,
-    }

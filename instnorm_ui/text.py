@@ -1,39 +1,71 @@
-"""Text that may hold a user's words, such as a file name, shown as text."""
+"""What a page says. Each function draws in the current container, and adds to the page's report."""
 
-import re
+from collections.abc import Sequence
+from typing import Literal
 
 import streamlit as st
 
-# Streamlit reads links, images, emoji and arrows even out of escaped Markdown, but not out of code.
-_MARKUP = re.compile(r"[][<>*`$~\\&#@{}|]|:.|www\.|--|(?<![^\W_])_|_(?![^\W_])", re.IGNORECASE)
+from instnorm_core.markup import code_block, markdown_table, plain
+from instnorm_core.plotting.document import Picture
+from instnorm_ui.state import tab
+
+Tone = Literal["success", "info", "warning", "error"]
+_ICONS = {"success": "check_circle", "info": "info", "warning": "warning", "error": "error"}
 
 
-def plain(text: str) -> str:
-    """Markdown that displays `text` as it is."""
+def title(text: str) -> None:
+    st.subheader(text, anchor=False)
+    tab().run.shown.append(f"## {text}")
 
-    def word(text: str) -> str:
-        if not _MARKUP.search(text):
-            return text
-        fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-        return f"{fence} {text} {fence}"
 
-    return " ".join(map(word, text.split()))
+def say(markdown: str, width: Literal["stretch", "content", "auto"] = "auto") -> None:
+    """Markdown. A user's words in it must have gone through `plain`."""
+    st.markdown(markdown, anchors=False, width=width)
+    tab().run.shown.append(markdown)
+
+
+def verdict(tone: Tone, markdown: str, icon: str | None = None) -> None:
+    """Markdown in a coloured box. `icon` is the name of a Material symbol."""
+    getattr(st, tone)(markdown, icon=f":material/{icon or _ICONS[tone]}:")
+    tab().run.shown.append(markdown)
 
 
 def show_error(error: Exception | str) -> None:
-    st.error(plain(str(error)), icon=":material/error:")
+    verdict("error", plain(str(error)))
+
+
+def notice(sentence: str) -> None:
+    """Say at the top of the page that it shows something other than what the link asks for."""
+    tab().run.notices.append(plain(sentence))
 
 
 def note(*sentences: str) -> None:
-    """A caption of those sentences that aren't empty."""
-    if text := " ".join(filter(None, sentences)):
-        st.caption(plain(text))
+    """A caption of those sentences that aren't empty. They stay text."""
+    tab().run.shown.append(caption(*sentences))
+
+
+def caption(*sentences: str) -> str:
+    """A note about a control, which the report leaves out. Returns its Markdown."""
+    if text := plain(" ".join(filter(None, sentences))):
+        st.caption(text)
     else:
         st.empty()  # Holds the place, or the charts below would be mounted anew.
+    return text
 
 
-def markdown_table(rows: list[dict[str, str]]) -> str:
-    """A small table, which draws much faster as Markdown than as a dataframe."""
-    header = list(rows[0])
-    cells = ([plain(cell).replace("|", r"\|") for cell in row.values()] for row in rows)
-    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["-"] * len(header), *cells))
+def table(rows: list[dict[str, str]]) -> None:
+    say(markdown_table(rows))
+
+
+def code(text: str, language: str | None = "python", *, wrap_lines: bool = False) -> None:
+    st.code(text, language, wrap_lines=wrap_lines)
+    tab().run.shown.append(code_block(text))
+
+
+def pictures(row: Sequence[Picture], *, captioned: bool = False) -> None:
+    """Pictures side by side, at any width. A caption that isn't shown is the alternative text."""
+    for column, (jpeg, name) in zip(
+        st.columns(len(row), gap="xsmall", wrap=False), row, strict=True
+    ):
+        column.image(jpeg, plain(name) if captioned else None, width="stretch", alt=name)
+    tab().run.shown.append(list(row))

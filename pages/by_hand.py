@@ -3,20 +3,19 @@
 import numpy as np
 import streamlit as st
 
+from instnorm_core.data.settings import Source
 from instnorm_core.features.by_hand.check import WORKED_LAYOUTS, gap_to_batch_of_one, hand_check
 from instnorm_core.wording import number
+from instnorm_ui import link, sidebar
 from instnorm_ui.link import folded
-from instnorm_ui.sidebar import set_layout
-from instnorm_ui.text import markdown_table, note
-from instnorm_ui.view import current
+from instnorm_ui.text import code, note, say, table, title
 
-settings = current().settings
-seed, eps = settings.source.seed, settings.layer.eps
+seed, eps = sidebar.seed(), sidebar.eps()
 checks = [hand_check(layout, seed, eps) for layout in WORKED_LAYOUTS]
 
-st.subheader("Can a plain loop reproduce torch?", anchor=False)
+title("Can a plain loop reproduce torch?")
 largest = number(max(check.gap for check in checks), 2)
-st.markdown(f"In all six layouts, a NumPy loop over the groups is within **{largest}** of torch.")
+say(f"In all six layouts, a NumPy loop over the groups is within **{largest}** of torch.")
 rows = [
     {
         "input": str(check.layout),
@@ -28,7 +27,7 @@ rows = [
     }
     for check in checks
 ]
-st.markdown(markdown_table(rows))
+table(rows)
 note(
     f"Standard normal float32 data on the CPU, with the sidebar's seed and ε = {number(eps)}.",
     "The last column is no failure: torch divides by √(σ² + ε), so a loop that leaves ε out "
@@ -41,7 +40,7 @@ for i, check in enumerate(checks):
     layout = check.layout
     if section := folded(f"{layout.torch_class} on {layout}", f"worked{i + 1}"):
         with section:
-            st.code(check.code)
+            code(check.code)
             for pair in (
                 {"Means": check.mean, "Variances": check.var},
                 {"The loop's output": check.by_loop, "torch's output": check.by_torch},
@@ -57,17 +56,20 @@ for i, check in enumerate(checks):
             st.button(
                 "Load this shape into the sidebar",
                 key=f"load_{i}",
-                on_click=set_layout,
-                args=[layout],
+                on_click=link.put,
+                args=[
+                    sidebar.link_values(
+                        Source("standard normal", layout.shape, layout.batched, seed)
+                    )
+                ],
             )
 
 gap = max(gap_to_batch_of_one(check, eps) for check in checks if not check.layout.batched)
-st.markdown(
+say(
     "#### Unbatched is simply N = 1\n"
     "Give each unbatched input above a batch axis with `x[None]`, and torch's output changes by "
     f"**{number(gap)}**. So one formula covers all six layouts. For sample $n$ and channel $c$, "
     "over the $M = L$, $HW$ or $DHW$ values of that channel:",
-    anchors=False,
 )
 st.latex(
     r"\mu_{nc} = \frac{1}{M} \sum_{i} x_{nci} \qquad "

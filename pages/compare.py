@@ -5,17 +5,18 @@ import streamlit as st
 from instnorm_core.features.compare import experiments, figures, tiling
 from instnorm_core.features.compare.equivalences import equivalences
 from instnorm_core.features.compare.norms import compare, default_groups, divisors, four_norms
+from instnorm_core.markup import plain
 from instnorm_core.measure.thumbnails import thumbnails
 from instnorm_core.measure.window import Window
 from instnorm_core.plotting.sheet import DETAIL_VALUES
 from instnorm_core.wording import number
+from instnorm_ui import sidebar
 from instnorm_ui.link import bound, choice
-from instnorm_ui.text import note, plain
-from instnorm_ui.view import current
+from instnorm_ui.text import note, say, verdict
 
 EXPERIMENTS = ["change a value", "swap a batch-mate", "shrink the batch", "cut into tiles"]
 
-view = current()
+view = sidebar.view()
 case, layout, window, pick = view.case, view.layout, view.window, view.pick
 
 with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -42,7 +43,7 @@ note(
 )
 note(window.omission, comparison.thumbnails.omission, comparison.omission)
 
-st.markdown("#### What moves an output?", anchors=False)
+say("#### What moves an output?")
 controls = st.container(horizontal=True, gap="medium")
 with controls:
     experiment = choice("Experiment", "experiment", EXPERIMENTS, wrap=True)
@@ -81,18 +82,18 @@ try:
     view.charts("outcome", drawn, zoom=(experiment, window), min_width=figures.PICTURE_WIDTH)
     note(*remarks)
 except experiments.NotApplicable as reason:
-    st.info(plain(str(reason)), icon=":material/info:")
+    verdict("info", plain(str(reason)))
 
-st.markdown("#### When are two norms the same?", anchors=False)
+say("#### When are two norms the same?")
 identities = equivalences(case, pick.sample)
-st.markdown(
+say(
     "\n".join(
         f"- **{claim}.** The largest difference here is {number(difference, 2)}."
         for claim, difference in identities.differences.items()
     )
 )
 note(identities.sample)
-st.markdown(
+say(
     "**One layer's statistics don't predict a model's accuracy.** These measurements show what "
     "each norm's output depends on. To learn which norm suits a task, train with each."
 )

@@ -16,11 +16,11 @@ from instnorm_core.features.distributions.stages import (
     pooled_sentence,
     ridges,
 )
+from instnorm_ui import sidebar
 from instnorm_ui.controls.distributions import player
 from instnorm_ui.text import note
-from instnorm_ui.view import current
 
-view = current()
+view = sidebar.view()
 case, layout, window = view.case, view.layout, view.window
 
 view.heading(

@@ -13,11 +13,11 @@ from instnorm_core.measure.thumbnails import thumbnails
 from instnorm_core.measure.window import Window
 from instnorm_core.plotting.sheet import DETAIL_VALUES, GRID_VALUES, sheet_figures
 from instnorm_core.wording import count, number
+from instnorm_ui import sidebar
 from instnorm_ui.link import folded
-from instnorm_ui.text import note
-from instnorm_ui.view import current
+from instnorm_ui.text import note, say
 
-view = current()
+view = sidebar.view()
 case, layout, pick = view.case, view.layout, view.pick
 
 view.heading(
@@ -41,7 +41,7 @@ note(
 
 worked = worked_value(case, pick)
 with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
-    st.markdown(
+    say(
         f"**x[{', '.join(map(str, worked.index))}]** becomes  \n"
         f"**{number(worked.ours, 8)}** here, and  \n**{number(worked.torch, 8)}** in torch.",
         width="content",

@@ -4,49 +4,47 @@ import streamlit as st
 
 from instnorm_core.features.layers import rows as layers
 from instnorm_core.features.layers.figures import error_chart, spread_chart
+from instnorm_core.markup import plain
 from instnorm_core.measure.window import Pick
 from instnorm_core.models.demo_network import DEMO_CREDIT
-from instnorm_ui import link
+from instnorm_ui import captures, link
 from instnorm_ui.chart import charts
-from instnorm_ui.controls import layers as captures
-from instnorm_ui.text import note, plain, show_error
-from instnorm_ui.view import current
+from instnorm_ui.controls import layers as controls
+from instnorm_ui.share import offer
+from instnorm_ui.text import note, say, title
 
-with st.container(horizontal=True):
+top, replies = st.container(horizontal=True), st.container()
+with top:
     heading = st.container()
-    refusal = captures.uploader()
-heading.subheader("Which layers deserve a closer look?", anchor=False)
-with st.empty():
-    if refusal:
-        show_error(refusal)
+    controls.uploader(replies)
 
 survey = captures.shown()
-is_demo = survey is captures.demo()
-if not is_demo:
-    link.mark_upload()
-rows = survey.rows()
-picked = survey.index(current().settings.source.data)
-heading.markdown(
-    f"**{layers.verdict(rows)}**  \n"
-    + (
-        ":orange-badge[untrained demo] Random weights and built-in faults, run on a photo."
-        if is_demo
-        else f"Captured in {plain(survey.title)}"
+is_demo = survey is captures.built_in()
+rows, picked = controls.rows(survey), controls.picked(survey)
+with heading:
+    title("Which layers deserve a closer look?")
+    say(
+        f"**{layers.verdict(rows)}**  \n"
+        + (
+            ":orange-badge[untrained demo] Random weights and built-in faults, run on a photo."
+            if is_demo
+            else f"Captured in {plain(survey.title)}"
+        )
     )
-)
+offer("A row for every layer", "instnorm-layers.csv", lambda: layers.to_csv(rows))
 
 charts(
     "layers",
     [spread_chart(rows), error_chart(rows)],
     revision=id(survey),
     pick=Pick(0, -1 if picked is None else picked),
-    on_click=lambda click: survey.pick(click["channel"]),
+    on_click=lambda click: captures.pick(rows[click["channel"]].name),
 )
 note(layers.extremes(rows))
 
 with st.container(horizontal=True, vertical_alignment="bottom"):
-    captures.picker(survey, rows, picked)
-    captures.switch()
+    controls.picker(rows, picked)
+    controls.switch()
     only_marked = link.bound(st.toggle, "Marked only", "marked")
     st.download_button(
         "Download CSV",
@@ -57,10 +55,10 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
         on_click="ignore",
     )
 
-captures.table(survey, rows, only_marked=only_marked)
+controls.table(survey, rows, only_marked=only_marked)
 
 if section := link.folded("How to capture your own model", "howto"):
-    section.markdown(captures.HOW_TO)
+    section.markdown(controls.HOW_TO)
 if section := link.folded("What the columns mean", "columns"):
     section.markdown(
         "- **σ² < ε**: groups in which ε outweighs the variance, and so shrinks the output. Under "

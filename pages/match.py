@@ -7,11 +7,11 @@ from instnorm_core.features.match.figures import error_group_map, error_histogra
 from instnorm_core.features.match.snippet import snippet
 from instnorm_core.features.match.sweep import SWEEPS, sweep
 from instnorm_core.measure.exports import TENSORS_FILE, tensors_file
+from instnorm_ui import sidebar
 from instnorm_ui.link import choice, folded
-from instnorm_ui.text import markdown_table, note
-from instnorm_ui.view import current
+from instnorm_ui.text import Tone, code, note, table, verdict
 
-view = current()
+view = sidebar.view()
 case = view.case
 report = agreement(case)
 
@@ -19,16 +19,12 @@ view.heading(
     "Does it match torch?",
     "Our kernel and torch's module, each also checked against the formula in float64.",
 )
-alert, icon = {
-    "matches": (st.success, "check_circle"),
-    "torch_rounding": (st.info, "info"),
-    "differs": (st.warning, "warning"),
-}[report.verdict]
-alert(f"**{report.sentence}**  \n{report.reason}", icon=f":material/{icon}:")
+tones: dict[str, Tone] = {"matches": "success", "torch_rounding": "info", "differs": "warning"}
+verdict(tones[report.verdict], f"**{report.sentence}**  \n{report.reason}")
 
 errors = error_map(case)
 view.charts("errors", [error_histogram(report), error_group_map(errors)])
-st.markdown(markdown_table(report.table()))
+table(report.table())
 note(
     f"A rounding unit is {report.dtype}'s machine epsilon times the largest of 1, y, γ and β in "
     "size, so correct rounding is within ½ of one. Identical to float64 means after rounding that "
@@ -44,7 +40,7 @@ if section := folded("Where do the two part ways?", "sweep"):
 
 if section := folded("Check it yourself, in plain NumPy and torch", "snippet"):
     with section:
-        st.code(snippet(case))
+        code(snippet(case))
         st.download_button(
             TENSORS_FILE, lambda: tensors_file(case), TENSORS_FILE, on_click="ignore"
         )

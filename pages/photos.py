@@ -4,22 +4,21 @@ from typing import Any
 
 import streamlit as st
 
-from instnorm_core.data.generated import PHOTOS
 from instnorm_core.data.photos import CREDIT_LINE
 from instnorm_core.features.photos.edits import Lighting, relight, transfer
 from instnorm_core.features.photos.figures import channel_histograms
 from instnorm_core.wording import number
+from instnorm_ui import sidebar
 from instnorm_ui.chart import charts
 from instnorm_ui.controls.photos import chosen_batch, strip
 from instnorm_ui.link import bound
-from instnorm_ui.text import markdown_table, note
-from instnorm_ui.view import current
+from instnorm_ui.text import note, say, table, title
 
 CONTRASTS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5, 2.0, 3.0]
 
-settings = current().settings
+eps = sidebar.eps()
 
-st.subheader("What does instance norm remove from a photo?", anchor=False)
+title("What does instance norm remove from a photo?")
 answer = st.container()
 with st.container(horizontal=True, gap="medium"):
     limits = {"min_value": -0.5, "max_value": 0.5, "step": 0.05}
@@ -36,18 +35,21 @@ with st.container(horizontal=True, gap="medium"):
     tint = bound(st.slider, "Tint, blue to red", "tint", value=0.3, **limits)
 rows = st.container(gap="xsmall")
 with st.expander("Choose other photos, or upload your own"):
-    case = chosen_batch(settings.layer.eps)
+    case = chosen_batch(eps)
 
 lighting = Lighting(brightness, contrast, tint)
 relit = relight(case, lighting)
-answer.markdown(relit.sentence)
+with answer:
+    say(relit.sentence)
 with rows:
     for stage in relit.stages:
         words, frames, chart = st.columns([1.15, 3.65, 2.3], vertical_alignment="center")
         moves = {f"photo {n}": number(move, 2) for n, move in enumerate(stage.moved, 1)}
         lines = (f"{photo}: **{move}**" for photo, move in moves.items())
-        words.markdown("  \n".join([f"**{stage.name}**", ":gray[moved by]", *lines]))
-        strip(frames, stage.pictures, [f"{stage.name} of {photo}" for photo in moves])
+        with words:
+            say("  \n".join([f"**{stage.name}**", ":gray[moved by]", *lines]))
+        with frames:
+            strip(stage.pictures, [f"{stage.name} of {photo}" for photo in moves])
         with chart:
             figure = channel_histograms("Photo 1: now (lines), before (shaded)", stage.histograms)
             charts(stage.name, [figure], revision=lighting)
@@ -56,10 +58,10 @@ with rows:
         f"whole channels, which instance norm undoes until their variance nears ε = "
         f"{number(case.eps)}. Batch norm runs in train mode.",
         relit.clipping,
-        f"Computed on the CPU, on {case.layout}; the sidebar gives only ε.",
+        f"Computed on the CPU, on {case.layout}.",
     )
 
-st.subheader("Colour transfer", anchor=False)
+title("Colour transfer")
 words, control = st.columns([4.8, 2.3], vertical_alignment="center")
 words.markdown(
     "Normalize the unedited photo 1, then **scale and shift it by photo 2's statistics**. That is "
@@ -67,11 +69,11 @@ words.markdown(
 )
 limits = {"min_value": 0.0, "max_value": 1.0, "step": 0.05}
 result = transfer(case, bound(control.slider, "Strength", "strength", value=1.0, **limits))
-strip(st.container(), result.pictures, ["Photo 1", "Photo 2", "The result"], captioned=True)
+strip(result.pictures, ["Photo 1", "Photo 2", "The result"], captioned=True)
 words, chart = st.columns([3, 4.1], vertical_alignment="center")
-words.markdown(markdown_table(result.table()))
+with words:
+    table(result.table())
 with chart:
     charts("transfer", [channel_histograms("Result (lines), photo 2 (shaded)", result.histograms)])
 note(result.sentence)
-if settings.source.data != PHOTOS:  # Or the shell gives the credit.
-    note(CREDIT_LINE)
+note(CREDIT_LINE)

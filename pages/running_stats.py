@@ -7,9 +7,9 @@ from instnorm_core.features.running_stats.figures import (
     running_figures,
 )
 from instnorm_core.features.running_stats.training import MODES, Schedule, train
+from instnorm_ui import sidebar
 from instnorm_ui.link import bound, choice
-from instnorm_ui.text import note
-from instnorm_ui.view import current
+from instnorm_ui.text import note, say
 
 MOMENTA = {str(m): m for m in (None, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.99, 1)}
 FORMULAS = {
@@ -21,7 +21,7 @@ LESSONS = {
     "eval": "All samples share **one line** per channel. That is **batch norm's formula**.",
 }
 
-view = current()
+view = sidebar.view()
 start = view.settings.layer.running
 
 view.heading(
@@ -57,7 +57,8 @@ note(training.sentence, training.unbiased_sentence, training.omission, training.
 switch, lesson, formula = st.columns([1.3, 3.4, 2], vertical_alignment="center")
 with switch:
     mode = choice("Run the last batch in", "mode", list(MODES))
-lesson.markdown(LESSONS[mode])
+with lesson:
+    say(LESSONS[mode])
 formula.latex(FORMULAS[mode])
 view.charts("outputs", output_figures(training, mode), zoom=(training.drawn, schedule))
 note(training.outputs[mode].summary, training.eval_sentence, training.drawn_omission)

@@ -31,3 +31,22 @@ def backend(request, monkeypatch):
             portable, "widest", lambda x: torch.promote_types(x.dtype, torch.float32)
         )
     return request.param
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    """Gives the outputs, each by MIME type, of a notebook cell that ends with some value."""
+    import plotly.io
+    from IPython.core.interactiveshell import InteractiveShell
+    from IPython.display import display
+    from IPython.utils.capture import capture_output
+
+    def outputs(value):
+        with capture_output() as captured:
+            display(value)
+        return [output.data for output in captured.outputs]
+
+    monkeypatch.setattr(plotly.io.renderers, "default", "plotly_mimetype")
+    InteractiveShell.instance()
+    yield outputs
+    InteractiveShell.clear_instance()

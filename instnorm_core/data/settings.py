@@ -71,7 +71,9 @@ class Settings:
         """Build the case, on `x` if the source's tensor is at hand already."""
         x, layout = self.source.tensor() if x is None else x, self.source.layout
         weight, bias = (
-            None if values is None else np.asarray(values)[np.arange(layout.channels) % len(values)]
+            None
+            if values is None
+            else np.take(values, np.arange(layout.channels) % np.shape(values)[-1], axis=-1)
             for values in (self.layer.weight, self.layer.bias)
         )
         return Case(x, replace(self.layer, batched=layout.batched, weight=weight, bias=bias))

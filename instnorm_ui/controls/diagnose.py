@@ -1,5 +1,6 @@
 """The two tensors that the Diagnose page compares: an example, or the user's own files."""
 
+from functools import partial
 from typing import Any
 
 import streamlit as st
@@ -7,56 +8,65 @@ import streamlit as st
 from instnorm_core.data.files import Loaded
 from instnorm_core.data.settings import Settings, Source
 from instnorm_core.features.diagnose.examples import EXAMPLES, example
+from instnorm_core.measure.exports import exportable, npz_file
+from instnorm_core.measure.window import Pick
 from instnorm_core.norm.case import Case
-from instnorm_core.norm.layout import layout_of
-from instnorm_ui import upload
-from instnorm_ui.link import bound, mark_upload
+from instnorm_core.norm.inputs import dtype_name
+from instnorm_ui import link, shelf, sidebar
+from instnorm_ui.share import offer
+from instnorm_ui.uploads import TensorUpload
 from instnorm_ui.view import View
 
 _OWN = "your files"
+# Each shelf's label, and the keys that it looks for in a file of several arrays.
+_SHELVES = {
+    "x": ("The layer's input, x", ("x", "input")),
+    "y": ("The other implementation's output, y", ("y", "output", "out", "arr_1")),
+}
 
 
-def pair(view: View) -> tuple[Case, Loaded, str]:
+def pair() -> tuple[Case, Loaded, str]:
     """Draw the controls. Return what was intended, the output that came, and their source."""
-    state = st.session_state
-
-    def use_files() -> None:
-        state.example = _OWN
-
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        options = [*EXAMPLES, _OWN]
-        name: Any = bound(
-            st.selectbox, "Example", "example", options=options, width=220, persist_state="session"
-        )
-        with st.popover("Use your own files", icon=":material/upload_file:"):
-            x = upload.file_slot("The layer's input, x", "diagnose_x", use_files)
-            y = upload.file_slot("The other implementation's output, y", "diagnose_y", use_files)
-            st.caption("Without x, the sidebar's tensor is the input.")
-        batched = not x or x.tensor.ndim > 2
-        if name == _OWN and x and y:
-            if x.tensor.ndim in (3, 4):  # Other ranks have only one reading.
-                batched = bound(
-                    st.toggle, "Batch axis", "has_batch", value=True, persist_state="session"
-                )
-            st.button("Forget x", on_click=lambda: state.pop("diagnose_x"), type="tertiary")
-
-    if name in EXAMPLES or not y:
-        if name == _OWN:
-            st.info(
-                "Add the output y under **Use your own files**. Until then, here is an example."
+    row, replies = st.container(horizontal=True, vertical_alignment="bottom"), st.container()
+    name: Any = link.bound(
+        row.selectbox, "Example", "example", options=[*EXAMPLES, _OWN], width=220
+    )
+    with row.popover("Use your own files", icon=":material/upload_file:"):
+        for key, (label, preferred) in _SHELVES.items():
+            shelf.shelf(
+                label,
+                key,
+                partial(TensorUpload, preferred=preferred),
+                on_choose=lambda: link.put({"example": _OWN}),
+                replies=replies,
             )
-        name = name if name in EXAMPLES else options[0]
-        return *example(name), f"{EXAMPLES[name].story} Examples don't use the sidebar."
-    mark_upload()
-    source = f"x is {x.name if x else 'the tensor in the sidebar'}, and y is {y.name}."
-    notes = [*(x.notes if x else ()), *y.notes, "The intended ε, γ and β are the sidebar's."]
-    return _case(view, x, batched) if x else view.case, y, " ".join([source, *notes])
+        st.caption("Without x, the sidebar's tensor is the input.")
+
+    y = None
+    if name == _OWN:
+        y = shelf.chosen("y", 'This is an example, until you add y under "Use your own files".')
+    if y is None:
+        name = name if name in EXAMPLES else next(iter(EXAMPLES))
+        (case, y), source = example(name), EXAMPLES[name].story
+    else:
+        x = shelf.chosen("x", "The sidebar's tensor is the input." if link.get("x") else "")
+        with row:
+            case = (_view_of(x) if x else sidebar.view(with_pick=False)).case
+        names = f"x is {x.name if x else 'the tensor in the sidebar'}, and y is {y.name}."
+        notes = [*(x.notes if x else ()), *y.notes, "The intended ε, γ and β are the sidebar's."]
+        source = " ".join([names, *notes])
+    offer(
+        "x and y",
+        "instnorm-tensors.npz",
+        lambda: npz_file({"x": exportable(case.x), "y": exportable(y.tensor)} | case.parameters),
+    )
+    return case, y, source
 
 
-def _case(view: View, x: Loaded, batched: bool) -> Case:
-    """The sidebar's layer on another tensor, kept for as long as neither changes."""
-    layout = layout_of(x.tensor.shape, batched)
-    settings = Settings(Source(x, layout.shape, batched), view.settings.layer)
-    if st.session_state.get("diagnose_case", (None,))[0] != settings:
-        st.session_state.diagnose_case = settings, settings.case(x.tensor)
-    return st.session_state.diagnose_case[1]  # type: ignore[no-any-return]
+def _view_of(x: Loaded) -> View:
+    """The uploaded input, with the settings that the sidebar says were intended."""
+    batched = x.tensor.ndim > 2
+    if x.tensor.ndim in (3, 4):  # Other ranks can be read in one way only.
+        batched = link.bound(st.toggle, "Batch axis", "has_batch", value=True)
+    source = Source(x, tuple(x.tensor.shape), batched, dtype=dtype_name(x.tensor.dtype))
+    return View.of(Settings(source, sidebar.layer()), Pick())

@@ -4,7 +4,7 @@ import time
 
 import streamlit as st
 
-from instnorm_ui.link import choice
+from instnorm_ui.link import choice, put
 
 SECONDS_PER_STEP = 1.4
 
@@ -13,9 +13,9 @@ def player(label: str, key: str, steps: list[str]) -> str:
     """The current step, which starts as the last."""
     state = st.session_state
     if state.get("to_play"):
-        state[key] = state.to_play.pop(0)
+        put({key: state.to_play.pop(0)})
     step = choice(
-        label, key, steps, steps[-1], label_visibility="collapsed", on_change=_queue, args=[[]]
+        label, key, steps, steps[-1], label_visibility="collapsed", on_change=lambda: _queue([])
     )
     st.button("Play", icon=":material/play_arrow:", on_click=_queue, args=[steps])
     if state.get("to_play"):

@@ -1,19 +1,21 @@
 """The Photos page's own batch: choosing or uploading its photos, and showing them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from instnorm_core.data.files import Loaded
 from instnorm_core.data.photos import CREDITS, as_photo, photo_batch
-from instnorm_core.errors import InstNormError
 from instnorm_core.features.photos.figures import jpeg
 from instnorm_core.kernels.formats import Array
 from instnorm_core.norm.case import Case
-from instnorm_ui.link import bound, mark_upload
-from instnorm_ui.text import note, show_error
-from instnorm_ui.upload import UPLOAD, file_slot
+from instnorm_core.plotting.document import Picture
+from instnorm_ui import link
+from instnorm_ui.shelf import YOUR_FILE, chosen, shelf
+from instnorm_ui.state import tab
+from instnorm_ui.text import note, pictures
+from instnorm_ui.uploads import TensorUpload
 
 _NONE = "none"
 _DEFAULTS = {"photo1": "chelsea", "photo2": "rocket", "photo3": _NONE}
@@ -26,40 +28,28 @@ def chosen_batch(eps: float) -> Case:
         with column:
             photos.append(_choose(f"Photo {number}", key))
     wanted = [photo for photo in photos if photo != _NONE], eps
-    if st.session_state.get("album", (None,))[0] != wanted:
-        st.session_state.album = wanted, Case.of(photo_batch(wanted[0]), eps=eps)
-    return st.session_state.album[1]  # type: ignore[no-any-return]
+    return tab().keep("photos", wanted, lambda: Case.of(photo_batch(wanted[0]), eps=eps))
 
 
-def strip(
-    area: DeltaGenerator, pictures: Array, names: Sequence[str], *, captioned: bool = False
-) -> None:
-    """Pictures side by side, at any width."""
-    columns = area.columns(len(pictures), gap="xsmall", wrap=False)
-    for column, picture, name in zip(columns, pictures, names, strict=True):
-        column.image(jpeg(picture), name if captioned else None, width="stretch", alt=name)
+def strip(images: Array, names: Sequence[str], *, captioned: bool = False) -> None:
+    pictures(list(map(Picture, map(jpeg, images), names)), captioned=captioned)
 
 
 def _choose(label: str, key: str) -> str | Loaded:
-    state, default = st.session_state, _DEFAULTS[key]
-
-    def keep() -> None:
-        """A file that isn't a photo leaves the last one in place."""
-        try:
-            state.update({f"{key}_own": as_photo(state.pop(f"{key}_upload")), key: UPLOAD})
-        except InstNormError as error:
-            state[f"{key}_refused"] = str(error)
-
-    options = list(dict.fromkeys([default, *CREDITS, UPLOAD]))
-    name = str(bound(st.selectbox, label, key, options=options, persist_state="session"))
-    file_slot(f"Your own {label.lower()}", f"{key}_upload", keep)
-    if refused := state.pop(f"{key}_refused", None):
-        show_error(refused)
-    if name != UPLOAD:
+    default = _DEFAULTS[key]
+    options = list(dict.fromkeys([default, *CREDITS, YOUR_FILE]))
+    name = str(link.bound(st.selectbox, label, key, options=options))
+    shelf(
+        f"Your own {label.lower()}",
+        f"{key}_file",
+        partial(TensorUpload, prepare=as_photo),
+        on_choose=lambda: link.put({key: YOUR_FILE}),
+        on_empty=lambda: link.put({key: None}),
+        in_use=name == YOUR_FILE,
+    )
+    if name != YOUR_FILE:
         return name
-    if own := state.get(f"{key}_own"):
-        mark_upload()
-        note(f"{own.name}.", *own.notes)
-        return own  # type: ignore[no-any-return]
-    st.info(f"No file is loaded yet, so this is {default}.")
-    return default
+    own: Loaded | None = chosen(f"{key}_file", f"{label} is {default} instead.")
+    if own:
+        note(f"{label} is {own.name}.", *own.notes)
+    return own or default

@@ -116,13 +116,42 @@ def point_in(chart, x, y):
     )
 
 
-def upload(page, name, content):
+def press(page, name):
+    page.get_by_role("button", name=name).or_(page.get_by_role("link", name=name)).first.click()
+    settle(page)
+
+
+def choose(page, label, option):
+    page.get_by_role("combobox", name=label).click()
+    page.get_by_role("option", name=option).first.click()
+    settle(page)
+
+
+def shared_link(page):
+    press(page, "Share")
+    return page.get_by_test_id("stPopoverBody").locator("code").inner_text()
+
+
+def download(page, label):
+    with page.expect_download() as started:
+        page.get_by_role("button", name=label).click()
+    return started.value.path().read_bytes()
+
+
+def upload(page, name, content, shelf="upload"):
+    """Give a file to a shelf, whose uploader is replaced once the server has it."""
     file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-    page.get_by_test_id("stSidebar").locator("input[type=file]").set_input_files(file)
-    page.wait_for_timeout(500)
+    field = page.locator(f".st-key-{shelf}_shelf input[type=file]").element_handle()
+    field.set_input_files(file)
+    page.wait_for_function("field => !field.isConnected", arg=field, timeout=120_000)
     settle(page)
 
 
 def npy(array):
     np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def npz(**arrays):
+    np.savez(file := io.BytesIO(), **arrays)
     return file.getvalue()

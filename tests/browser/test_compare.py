@@ -49,6 +49,6 @@ def test_experiments_live_in_the_link_and_say_when_they_do_not_apply(visit):
 
 def test_the_number_of_groups_follows_the_channels(visit):
     page = visit("/compare?C=6&G=4")
-    expect(page.get_by_text("G=4 isn't valid: it takes one of 1, 2, 3, 6")).to_be_visible()
+    expect(page.get_by_text("G=4 isn't valid: it takes one of 1, 2, 3 and 6")).to_be_visible()
     enter(page, "C", 64)
     expect(pictures(page)[3]).to_contain_text("over 2 of C, H, W")

@@ -25,7 +25,7 @@ def drop(page, area, name, array):
 def upload(page, **files):
     page.get_by_role("button", name="Use your own files").click()
     for slot, (name, array) in files.items():
-        drop(page, page.locator(f".st-key-diagnose_{slot}_file"), name, array)
+        drop(page, page.locator(f".st-key-{slot}_shelf"), name, array)
     page.get_by_text("Why does this output differ?").click()
 
 
@@ -49,8 +49,9 @@ def test_two_files_lead_to_the_cause_and_survive_a_page_switch(visit):
 
 
 def test_the_sidebar_gives_x_and_eps_and_the_user_says_whether_x_is_batched(visit):
-    page = visit("/diagnose?eps=0.001")
+    page = visit("/?eps=0.001")
     drop(page, page.get_by_test_id("stSidebar"), "side.npy", X)
+    go_to(page, "Diagnose")
     upload(page, y=("y.npy", norm(X, eps=0.001)))
     expect(verdict(page)).to_contain_text("Matches.")
     upload(page, x=("one.npy", X[0]))

@@ -30,7 +30,7 @@ def expect_layout(page, layout):
 
 
 def pick(page, option):
-    sidebar(page).get_by_role("combobox", name="Array, one of").click()
+    sidebar(page).get_by_role("combobox", name="Show one of").click()
     page.get_by_role("option", name=option).click()
     settle(page)
 
@@ -119,7 +119,9 @@ def test_the_command_opens_every_session_on_its_file_and_on_no_other(visit, tmp_
         (["missing.npy"], 1, "No such file"),
         (["--server.port", "9000", "cut.npy"], 1, "cut.npy. It is truncated"),
         (["bias.npy"], 1, "2 to 5 axes"),
-        (["bias.npy", "cut.npy"], 2, "extra argument"),
+        (["bias.npy", "cut.npy"], 1, "A capture is a safetensors file"),
+        (["a", "b", "c"], 2, "one file or two captures"),
+        (["--version"], 0, "instnorm, version 0."),
         (["--key", "x"], 2, "no FILE"),
     ],
 )

@@ -74,8 +74,9 @@ def test_a_click_in_the_demo_picks_a_layer(visit):
     page = visit("/layers")
     expect(page.get_by_text("untrained demo")).to_be_visible()
     page.mouse.click(*point_in(panel(page, "Range"), 2, 1))
-    expect(page.get_by_test_id("stSidebar")).to_contain_text("pruned.norm of the untrained demo")
+    settle(page)
     go_to(page, "Match")
+    expect(page.get_by_test_id("stSidebar")).to_contain_text("pruned.norm of the untrained demo")
     expect(page.get_by_text("(N, C, H, W) = (1, 16, 64, 64)").last).to_be_visible()
 
 

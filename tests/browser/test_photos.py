@@ -37,7 +37,6 @@ def test_a_link_sets_every_control_and_eps_comes_from_the_sidebar(visit):
     expect(page.get_by_text("isn't valid")).to_have_count(0)
     expect(page.get_by_alt_text("Batch norm of photo 3")).to_be_visible()
     assert picture(page, "The result") == picture(page, "Photo 1")
-    page.get_by_text("ε, affine, dtype and device").click()
     enter(page, "ε", 0)
     expect(page.get_by_text("a photo that nobody touched")).to_be_visible()
 

@@ -4,17 +4,17 @@ import numpy as np
 from playwright.sync_api import expect
 
 from instnorm_core.tour import STEPS
-from tests.browser.driver import enter, go_to, npy, panel, point_in, settle, upload
-
-
-def press(page, name):
-    page.get_by_role("button", name=name).click()
-    settle(page)
-
-
-def shared_link(page):
-    press(page, "Share")
-    return page.get_by_test_id("stPopoverBody").locator("code").inner_text()
+from tests.browser.driver import (
+    enter,
+    go_to,
+    npy,
+    panel,
+    point_in,
+    press,
+    settle,
+    shared_link,
+    upload,
+)
 
 
 def test_the_whole_tour_and_back_to_the_user_s_own_view(visit):
@@ -25,7 +25,8 @@ def test_the_whole_tour_and_back_to_the_user_s_own_view(visit):
     for number, step in enumerate(STEPS, 1):
         expect(page.get_by_text(step.point)).to_be_visible()
         expect(page).to_have_url(re.compile(rf"\d/{step.page}\?(.*&)?tour={number}\b"))
-        expect(page.get_by_label("C", exact=True)).to_have_value(str(step.settings.source.shape[1]))
+        if step.source:
+            expect(page.get_by_label("C", exact=True)).to_have_value(str(step.source.shape[1]))
         expect(page.get_by_test_id("stException")).to_have_count(0)
         press(page, "Next" if number < len(STEPS) else "Back")
     expect(page.get_by_text(STEPS[-2].point)).to_be_visible()
@@ -87,8 +88,9 @@ def test_the_report_works_offline_and_charts_save_as_png(visit, browser, tmp_pat
     download.value.save_as(tmp_path / "report.html")
     offline = browser.new_page(offline=True)
     offline.goto((tmp_path / "report.html").as_uri())
-    expect(offline.locator(".js-plotly-plot .gtitle")).to_have_count(12)
-    expect(offline.get_by_text("(N, C, H, W) = (2, 7, 30, 4)")).to_be_visible()
+    charts = page.locator(".instnorm-panel").count()
+    expect(offline.locator(".js-plotly-plot .gtitle")).to_have_count(charts)
+    expect(offline.get_by_role("cell", name="(N, C, H, W) = (2, 7, 30, 4)")).to_be_visible()
     offline.close()
 
 
@@ -102,8 +104,9 @@ def test_a_link_keeps_changes_back_to_a_default(visit):
 
 
 def test_a_picked_layer_leaves_the_upload_and_travels_with_its_settings(visit):
-    page = visit("/layers")
+    page = visit()
     upload(page, "mine.npy", npy(np.ones((2, 5, 7))))
+    go_to(page, "Layers")
     page.mouse.click(*point_in(panel(page, "torch's largest"), 6, 3.7e-5))
     settle(page)
     go_to(page, "Groups")

@@ -6,10 +6,10 @@ import plotly.graph_objects as go
 import torch
 
 from instnorm_core import plot
+from instnorm_core.markup import code_block, markdown_table
 from instnorm_core.measure.exports import statistics_file, tensors_file
-from instnorm_core.measure.window import Pick
 from instnorm_core.norm.case import Case
-from instnorm_core.report import html_report
+from instnorm_core.plotting.document import Document, Picture
 from tests.support import floats, normal
 
 
@@ -22,9 +22,19 @@ def test_plot_gives_plotly_figures_of_the_tensor():
 
 
 def test_the_report_keeps_a_file_name_as_text():
-    page = html_report(Case.of(normal(2, 3, 5), eps=0.25), "<img src=x>.npy", Pick())
-    assert "<td>&lt;img src=x&gt;.npy</td>" in page
-    assert "<td>ε</td><td>0.25</td>" in page
+    name = "<img src=x>.npy ![a](b) :gray[c]"
+    page = Document(
+        [markdown_table([{"data": name}]), [Picture(b"", name)], code_block(name)]
+    ).html()
+    body = page.rpartition("</script>")[2]
+    assert body.count("&lt;img") == body.count("![a](b)") == body.count(":gray[c]") == 3
+    assert body.count("<img") == 1
+
+
+def test_a_notebook_draws_the_figures_in_place_of_text(notebook):
+    shown = notebook(plot(normal(2, 3, 5)))
+    assert sum("application/vnd.plotly.v1+json" in output for output in shown) == 12
+    assert "Our output matches" in shown[-1]["text/html"]
 
 
 def test_downloads_hold_the_exact_numbers():

@@ -6,6 +6,7 @@ import torch
 
 from instnorm_core import compare_with_torch, group_stats, instance_norm
 from instnorm_core.data.generated import PHOTOS, generate
+from instnorm_core.data.settings import Settings
 from instnorm_core.norm.layout import layout_of
 from instnorm_core.tour import STEPS
 from tests.support import floats, rounding_units
@@ -86,4 +87,4 @@ CLAIMS = [four_numbers, groups, axes, shape_survives, eps, one_formula, photos, 
 
 @pytest.mark.parametrize(("step", "claim"), list(zip(STEPS, CLAIMS, strict=True)))
 def test_the_step_s_claim_holds(step, claim):
-    claim(step.settings.case(), step)
+    claim(step.source and Settings(step.source).case(), step)

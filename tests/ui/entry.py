@@ -6,5 +6,10 @@ import streamlit as st
 
 from instnorm_ui import shell
 
-script = Path(__file__).parents[2] / "pages" / f"{st.session_state.page}.py"
-shell.run({"": [st.Page(script)]})
+folder = Path(__file__).parents[2] / "pages"
+others = [
+    st.Page(script, url_path=script.stem.replace("_", "-"))
+    for script in folder.glob("*.py")
+    if script.stem != st.session_state.page
+]
+shell.run({"": [st.Page(folder / f"{st.session_state.page}.py", default=True), *others]})

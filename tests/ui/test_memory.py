@@ -12,9 +12,9 @@ MEDIUM = Settings(Source(shape=(1, 1, 100_000)))  # 1.2 MB at its peak.
 @pytest.fixture
 def slots(monkeypatch):
     monkeypatch.setenv(memory.BUDGET_VARIABLE, "0.003")
-    visitors = [memory.Slot() for _ in range(4)]
-    monkeypatch.setattr(memory, "_slots", visitors)
-    return visitors
+    monkeypatch.setattr(memory, "_holders", set())
+    monkeypatch.setattr(memory, "_uploads", set())
+    return [memory.CaseHolder() for _ in range(4)]
 
 
 def test_a_case_is_kept_and_its_tensor_outlives_a_new_eps(slots):

@@ -47,7 +47,9 @@ def test_junk_in_the_link_is_named_and_the_page_still_draws(open_page, page, see
     link = {key: junk[rng.integers(len(junk))] for key in keys}
     test = open_page(page, **link)
     assert test.subheader
-    assert test.warning[0].value.count("isn't valid") == len(keys)
+    shown = [key for key in keys if key in test.session_state]
+    assert sum(warning.value.count("isn't valid") for warning in test.warning) == len(shown)
+    assert shown == keys or page not in ("groups", "distributions", "match")
 
 
 @pytest.mark.parametrize(

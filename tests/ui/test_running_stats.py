@@ -4,7 +4,7 @@ import pytest
 from instnorm_core import Stats
 from instnorm_core.data.files import Loaded
 from instnorm_core.norm.layer import Layer
-from instnorm_ui.upload import UPLOAD
+from instnorm_ui.uploads import Upload
 from tests.support import normal
 
 
@@ -12,8 +12,10 @@ def open_on_layer(open_page, x, *, training):
     running = Stats(np.array([7.0, 8.0]), np.array([3.0, 4.0]))
     layer = Layer(batched=True, eps=1e-3, running=running, training=training)
     test = open_page("running_stats", momentum=None, channel=1)
-    test.session_state.loaded = Loaded("norm", x, layer=layer)
-    test.session_state.data = UPLOAD
+    test.session_state.tab.browser.uploads["upload"].append(
+        Upload("x", Loaded("x", x, layer=layer))
+    )
+    test.selectbox(key="data").select("your file")
     assert not test.run().exception
     return test
 

@@ -1,6 +1,6 @@
 import pytest
 
-from instnorm_ui.text import markdown_table, plain
+from instnorm_core.markup import markdown_table, plain
 
 
 def test_ordinary_sentences_are_left_alone():

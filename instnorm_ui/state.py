@@ -1,0 +1,98 @@
+"""A visitor's state. All of it is here, in three lifetimes.
+
+The link holds every setting, and the browser's record holds the uploads. A tab and a run hold only
+what can be rebuilt from those two, which is why a reload or a lost connection loses nothing.
+"""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import streamlit as st
+from streamlit.navigation.page import Page
+from streamlit.runtime.scriptrunner import ScriptRunContext, get_script_run_ctx
+
+from instnorm_core.plotting.document import Document
+from instnorm_ui.memory import CaseHolder
+from instnorm_ui.uploads import Upload
+
+COOKIE = "instnorm_browser"
+Result = TypeVar("Result")
+
+
+@dataclass
+class Browser:
+    """What all the tabs of one browser share. Keys name the shelves."""
+
+    uploads: defaultdict[str, list[Upload[Any]]] = field(default_factory=lambda: defaultdict(list))
+    expired: dict[str, str] = field(default_factory=dict)  # File names, by their uploads' ids.
+    last_seen: float = field(default_factory=time.monotonic)
+
+
+@dataclass
+class Link:
+    """The values of all controls, as the text that the URL has for them. Defaults are left out."""
+
+    values: dict[str, str] = field(default_factory=dict)
+    unchecked: set[str] = field(
+        default_factory=set
+    )  # Keys that a URL gave and no control has read.
+    # The address bar's query, last, after those that our own changes have replaced.
+    queries: deque[dict[str, str]] = field(default_factory=lambda: deque(maxlen=20))
+    changed: bool = False  # Whether the address bar is behind.
+    changed_at: float = 0.0
+
+
+@dataclass
+class Run:
+    """What one run of a page has drawn, which is what Share offers."""
+
+    pages: dict[str, Page] = field(default_factory=dict)  # By their URL paths.
+    shown: Document = field(default_factory=Document)
+    facts: dict[str, str] = field(default_factory=dict)  # What it was computed on.
+    downloads: dict[str, tuple[str, Callable[[], Any]]] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    uses_uploads: bool = False
+    cleanup: ExitStack = field(default_factory=ExitStack)
+
+
+@dataclass
+class Tab:
+    browser: Browser
+    link: Link = field(default_factory=Link)
+    run: Run = field(default_factory=Run)
+    holder: CaseHolder = field(default_factory=CaseHolder)
+    refusals: dict[str, str] = field(default_factory=dict)  # Why a shelf refused its last file.
+    received: int = 0  # How many files it has uploaded.
+    results: dict[str, tuple[object, Any]] = field(default_factory=dict)
+    last_seen: float = field(default_factory=time.monotonic)
+
+    def keep(self, name: str, inputs: object, compute: Callable[[], Result]) -> Result:
+        """A small result, which is computed again only when its inputs differ from last time."""
+        if name not in self.results or self.results[name][0] != inputs:
+            self.results[name] = inputs, compute()
+        return self.results[name][1]  # type: ignore[no-any-return]
+
+
+browsers: dict[str, Browser] = {}  # By their cookies.
+tabs: dict[str, Tab] = {}  # By Streamlit's session ids.
+
+
+def tab() -> Tab:
+    """The running tab. Asking for it also lets Streamlit stop a run that a newer one replaces."""
+    if "tab" not in st.session_state:
+        session = context().session_id
+        cookie = st.context.cookies.get(COOKIE)
+        browser = browsers.setdefault(cookie or session, Browser())
+        browser.last_seen = time.monotonic()
+        st.session_state.tab = tabs[session] = Tab(browser)
+    return st.session_state.tab  # type: ignore[no-any-return]
+
+
+def context() -> ScriptRunContext:
+    running = get_script_run_ctx()
+    assert running, "Only a page or one of its callbacks has a tab."
+    return running
