@@ -18,12 +18,16 @@ def exportable(tensor: Tensor) -> Array:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
+def npz_file(arrays: dict[str, Array]) -> io.BytesIO:
+    np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
+    return file
+
+
 def tensors_file(case: Case) -> io.BytesIO:
     """The input, our output, each group's statistics, and the layer's settings."""
     mean, var = (part.reshape(case.layout.stats_shape) for part in case.stats)
     tensors = {"x": exportable(case.x), "y": exportable(case.y), "mean": mean, "var": var}
-    np.savez(file := io.BytesIO(), allow_pickle=False, eps=case.eps, **tensors, **case.parameters)
-    return file
+    return npz_file(tensors | {"eps": np.array(case.eps)} | case.parameters)
 
 
 def statistics_file(case: Case) -> str:
