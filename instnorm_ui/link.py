@@ -84,7 +84,7 @@ def bound(widget: Callable[..., Value], label: str, key: str, **options: Any) ->
         st.session_state[key] = value
     # On another page Streamlit makes the widget anew, so it must also start from that value.
     [start] = signature(widget).parameters.keys() & {"value", "default", "index", "expanded"}
-    options[start] = list(choices).index(value) if start == "index" else value
+    options[start] = options["options"].index(value) if start == "index" else value
     return widget(label, key=key, on_change=changed, **options)
 
 
