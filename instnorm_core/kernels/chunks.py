@@ -17,8 +17,6 @@ CHUNK_VALUES = 2**18  # A megabyte of float32, which stays in a core's own cache
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="instnorm")
-
 
 class Chunk(NamedTuple):
     """Whole rows or, where a row is longer than a chunk, one piece of one row."""
@@ -52,6 +50,12 @@ def row_blocks(height: int, width: int) -> list[slice]:
     return [chunk.rows for chunk in chunks(height, min(width, CHUNK_VALUES))]
 
 
+@lru_cache(maxsize=1)
+def _pool(_process: int) -> ThreadPoolExecutor:
+    """One for each process. A forked copy has no threads, so its queue would only grow."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="instnorm")
+
+
 def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`work(task)` for every task, on as many threads as torch is set to use."""
     queue = iter(range(len(tasks)))
@@ -64,9 +68,9 @@ def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Re
     helpers = []
     with suppress(RuntimeError):  # The pool refuses work once the main thread has ended.
         for _ in range(min(torch.get_num_threads(), len(tasks)) - 1):
-            helpers.append(_pool.submit(drain))
-    # The caller works too and waits only for helpers that started. So a small call never queues
-    # behind a large one, and a forked process, whose pool has no threads, still finishes.
+            helpers.append(_pool(os.getpid()).submit(drain))
+    # The caller works too and waits only for helpers that started, so a small call never queues
+    # behind a large one.
     drain()
     for helper in helpers:
         if not helper.cancel():

@@ -4,6 +4,8 @@ Kernels are serial and release the GIL; `chunks` spreads them over threads. Numb
 `parallel=True` can abort the process when two threads call it at once, as Streamlit's do.
 """
 
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,3 +71,11 @@ class _Announcer(event.Listener):
 
 _audience: ContextVar[Callable[[str], None] | None] = ContextVar("audience", default=None)
 event.register("numba:compile", _Announcer())
+
+# A process that is forked while another thread compiles would wait for Numba's lock forever.
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

@@ -27,10 +27,11 @@ def normalize(
 ) -> Tensor:
     source, target, y = _matrices(x, groups)
     affine = _affine(weight, bias)
-    width = source.shape[1]
     if source.size <= CHUNK_VALUES:
         loops.normalize(source, target, 0, eps, affine)
-    elif width <= CHUNK_VALUES or (width <= _CACHED_VALUES and groups >= _ENOUGH_GROUPS):
+    elif (width := source.shape[1]) <= CHUNK_VALUES or (
+        width <= _CACHED_VALUES and groups >= _ENOUGH_GROUPS
+    ):
         in_threads(
             lambda rows: loops.normalize(source[rows], target[rows], rows.start, eps, affine),
             row_blocks(groups, width),

@@ -5,6 +5,7 @@ A kernel sees float16 as int16 and bfloat16 as uint16, and converts each value i
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,25 @@ _HALF, _FLOAT, _DOUBLE = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 _INT16, _INT32 = ir.IntType(16), ir.IntType(32)
 
 
+@dataclass(slots=True)
+class _Exported:
+    """A tensor for `np.from_dlpack`, without the checks that make `Tensor.__dlpack__` slow."""
+
+    tensor: torch.Tensor
+
+    def __dlpack__(self, **_: object) -> Any:
+        return torch._C._to_dlpack_versioned(self.tensor)
+
+
 def stored(x: torch.Tensor) -> Array:
-    """A tensor's values as kernels take them. A CPU tensor is not copied."""
+    """A tensor's values as kernels take them. A CPU tensor is not copied.
+
+    Through DLPack, because a tensor can never be resized again once `.numpy()` has seen it.
+    """
+    if not x.is_cpu or x.is_neg() or not x.data_ptr():  # autograd's zeros can have no memory.
+        x = x.detach().to("cpu", copy=True)
     bits = _BITS.get(x.dtype)
-    return (x if bits is None else x.detach().view(bits)).numpy(force=True)
+    return np.from_dlpack(_Exported(x if bits is None else x.detach().view(bits)))
 
 
 def as_tensor(values: Array, dtype: torch.dtype) -> torch.Tensor:
@@ -37,8 +53,9 @@ def as_tensor(values: Array, dtype: torch.dtype) -> torch.Tensor:
 
 
 def as_floats(x: torch.Tensor) -> NDArray[np.float64]:
-    """A small tensor as float64 on the host. Apple GPUs can't do that conversion themselves."""
-    return x.detach().cpu().double().numpy()
+    """A float64 copy of a small tensor. It is converted on the host, which Apple GPUs need."""
+    native = x.dtype in (torch.float32, torch.float64)
+    return stored(x).astype(float) if native else x.detach().cpu().double().numpy()
 
 
 @_instruction

@@ -1,5 +1,8 @@
 """Getting a CPU tensor's values into row-major order."""
 
+from itertools import product
+from math import prod
+
 import numpy as np
 from torch import Tensor
 
@@ -9,37 +12,43 @@ from instnorm_core.kernels.formats import Array, as_tensor, stored
 from instnorm_core.kernels.outputs import allocate
 
 _BLOCK_VALUES = 8192  # What the first-level cache holds.
+_SIDE = 16  # A cache line of float32. A narrower block would use only part of each line.
 
 
 def contiguous(x: Tensor) -> Tensor:
-    """`x.contiguous()`, but several times faster for large channels-last input on the CPU."""
+    """`x.contiguous()`, but several times faster where the channels move to or from the last axis.
+
+    Either way, each sample of a large CPU tensor is a matrix to transpose.
+    """
     if x.is_contiguous():
         return x
-    if not (
-        x.is_cpu and x.ndim > 1 and x.numel() > CHUNK_VALUES and x.movedim(1, -1).is_contiguous()
-    ):
-        return x.contiguous()
-    samples, channels = x.shape[:2]
-    source = stored(x.movedim(1, -1)).reshape(samples, -1, channels)
-    target = allocate((samples, channels, source.shape[1]), source.dtype)
-    step = max(1, CHUNK_VALUES // channels)
-    pixels = samples * source.shape[1]
-    in_threads(
-        lambda start: _transpose(source, target, start, min(start + step, pixels)),
-        range(0, pixels, step),
-    )
-    return as_tensor(target.reshape(x.shape), x.dtype)
+    if x.is_cpu and x.ndim > 2 and x.numel() > CHUNK_VALUES:
+        for moved, split in ((x.movedim(1, -1), -1), (x.movedim(-1, 1), 2)):
+            if moved.is_contiguous():
+                source = stored(moved).reshape(len(x), -1, prod(moved.shape[split:]))
+                return as_tensor(_transposed(source).reshape(x.shape), x.dtype)
+    return x.contiguous()
+
+
+def _transposed(source: Array) -> Array:
+    samples, height, width = source.shape
+    target = allocate((samples, width, height), source.dtype)
+    columns = min(width, max(_BLOCK_VALUES // _SIDE, CHUNK_VALUES // height))
+    rows = min(height, CHUNK_VALUES // columns)
+    count = CHUNK_VALUES // (rows * columns)
+    corners = product(range(0, samples, count), range(0, height, rows), range(0, width, columns))
+    in_threads(lambda at: _transpose(source, target, at, (count, rows, columns)), list(corners))
+    return target
 
 
 @kernel
-def _transpose(source: Array, target: Array, start: int, stop: int) -> None:
-    """Move pixels `start` to `stop`, counted across samples, a cache-sized block at a time."""
-    _, pixels, channels = source.shape
-    while start < stop:
-        sample, first = divmod(start, pixels)
-        count = min(max(16, _BLOCK_VALUES // channels), pixels - first, stop - start)
-        for channel in range(channels):
-            for i in range(count):
-                pixel = np.uint64(first + i)
-                target[sample, channel, pixel] = source[sample, pixel, channel]
-        start += count
+def _transpose(source: Array, target: Array, at: tuple[int, ...], size: tuple[int, ...]) -> None:
+    """Transpose the box with corner `at`, in blocks that fit the first-level cache."""
+    bottom, right = min(at[1] + size[1], source.shape[1]), min(at[2] + size[2], source.shape[2])
+    height = max(_SIDE, _BLOCK_VALUES // size[2])
+    for sample in range(at[0], min(at[0] + size[0], len(source))):
+        for top in range(at[1], bottom, height):
+            for column in range(at[2], right):
+                for i in range(min(height, bottom - top)):
+                    row = np.uint64(top + i)
+                    target[sample, column, row] = source[sample, row, column]

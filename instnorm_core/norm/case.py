@@ -10,12 +10,12 @@ import torch
 from cachetools import LRUCache
 from torch import Tensor
 
+from instnorm_core.errors import InstNormError
 from instnorm_core.kernels import kernel_for
 from instnorm_core.kernels.formats import Array, as_floats
 from instnorm_core.kernels.strides import contiguous
-from instnorm_core.norm.inputs import channels_first, float_tensor
+from instnorm_core.norm.inputs import read_input
 from instnorm_core.norm.layer import Layer, Options
-from instnorm_core.norm.layout import layout_of
 from instnorm_core.norm.normalization import Stats, instance_norm
 
 P = ParamSpec("P")
@@ -55,9 +55,13 @@ class Case:
     """
 
     def __init__(self, x: Array | Tensor, layer: Layer, channels_last: bool = False) -> None:
-        x = float_tensor(x).detach()
-        self.layout = layout_of(x.shape, layer.batched, channels_last)
-        self.x = contiguous(channels_first(x, layer.batched) if channels_last else x)
+        x, self.layout, traced = read_input(x, layer.batched, channels_last)
+        if traced:
+            raise InstNormError(
+                "An analysis needs values, but this is a meta or fake tensor, or is being traced. "
+                "Call it outside the tracer, on a real tensor."
+            )
+        self.x = contiguous(x.detach())
         self.channels_last = channels_last
         self.layer = layer = layer.checked(self.layout)
         self.eps, self.running = layer.eps, layer.applied_running

@@ -1,12 +1,33 @@
-"""The backward pass, for tensors that require grad."""
+"""Derivatives: which kind a call needs, and the fast backward pass."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import _C, Tensor
+from torch.autograd import forward_ad
 
 from instnorm_core.kernels import kernel_for
 from instnorm_core.norm.layout import Layout
+from instnorm_core.norm.tracing import is_traced
+
+
+def follower(*tensors: Tensor | None) -> Literal["", "backward", "transform"]:
+    """What follows these tensors through the call, and would lose them in Numba's loops.
+
+    For plain backward mode there is `Normalize`. A transform (forward mode, anything in torch.func,
+    or a batched backward pass) needs the portable kernel.
+    """
+    if _C._are_functorch_transforms_active():
+        return "transform"
+    backward, duals = False, forward_ad._current_level >= 0  # Much quicker than unpacking.
+    for tensor in tensors:
+        if tensor is not None:
+            if not _C._has_storage(tensor) or (
+                duals and forward_ad.unpack_dual(tensor).tangent is not None
+            ):
+                return "transform"
+            backward = backward or tensor.requires_grad
+    return "backward" if backward and torch.is_grad_enabled() else ""
 
 
 class Normalize(torch.autograd.Function):
@@ -22,8 +43,8 @@ class Normalize(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias = ctx.saved_tensors
-        # A second derivative needs a backward pass that autograd can follow.
-        kernel = kernel_for(x, differentiable=torch.is_grad_enabled())
+        # A second derivative, for one, follows the backward pass itself.
+        kernel = kernel_for(x, differentiable=is_traced(dy) or bool(follower(x, weight, dy)))
         dx, *sums = kernel.backward(x, dy, ctx.layout.groups, ctx.eps, weight)
         dweight, dbias = (
             None if p is None else total.reshape(-1, *p.shape).sum(0).to(p)

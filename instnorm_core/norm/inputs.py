@@ -10,8 +10,10 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from instnorm_core.errors import InstNormError
-from instnorm_core.kernels.formats import Array
-from instnorm_core.norm.layout import Layout
+from instnorm_core.kernels.formats import Array, stored
+from instnorm_core.norm.gradients import follower
+from instnorm_core.norm.layout import Layout, layout_of
+from instnorm_core.norm.tracing import is_traced, shape_of, traced_layout
 
 Values = TypeVar("Values", Array, Tensor)
 Parameter = ArrayLike | Tensor | None
@@ -23,24 +25,47 @@ DTYPES = {
     "bfloat16": torch.bfloat16,
 }
 _FLOATS = frozenset(DTYPES.values())
+_LARGEST = sys.float_info.max
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def read_input(
+    x: Array | Tensor, batched: bool, channels_last: bool
+) -> tuple[Tensor, Layout, bool]:
+    """`x` as a channels-first tensor, its layout, and whether it is being traced."""
+    tensor = float_tensor(x)
+    if traced := is_traced(tensor):
+        layout = traced_layout(tensor, batched, channels_last)
+    else:
+        layout = layout_of(tensor.shape, batched, channels_last)
+    return channels_first(tensor, batched) if channels_last else tensor, layout, traced
+
+
 def float_tensor(x: Array | Tensor) -> Tensor:
-    """`x` as a tensor that shares its memory wherever torch allows that."""
+    """`x` as a tensor that shares its memory wherever torch allows that.
+
+    Another framework's array, such as JAX's, is converted by `np.asarray`.
+    """
     if isinstance(x, Tensor):
-        if x.dtype in _FLOATS and x.layout == torch.strided:
+        dense = x.layout == torch.strided and not x.is_nested
+        if dense and x.dtype in _FLOATS:
             return x
-        got = dtype_name(x.dtype) if x.layout == torch.strided else "a sparse tensor"
+        got = dtype_name(x.dtype) if dense else "a sparse or nested tensor"
     elif isinstance(x, np.ma.MaskedArray):
         got = "a masked array, whose mask would be ignored"
-    elif isinstance(x, np.ndarray):
-        if x.dtype.char in "efd":
-            return from_array(x)
-        got = x.dtype.name
+    elif hasattr(x, "__array__"):
+        try:
+            array = np.asarray(x)
+        except (TypeError, ValueError, RuntimeError):
+            got = f"a {type(x).__name__} that NumPy can't convert"
+        else:
+            if array.dtype.char in "efd":
+                return from_array(array)
+            if (got := array.dtype.name) == "bfloat16":  # From ml_dtypes, which torch doesn't know.
+                return from_array(array.view(np.int16)).view(torch.bfloat16)
     else:
         got = f"a {type(x).__name__}"
     raise InstNormError(
@@ -60,16 +85,20 @@ def from_array(x: Array) -> Tensor:
 
 def channels_first(x: Tensor, batched: bool) -> Tensor:
     """A view of (N, ..., C) as (N, C, ...) or, unbatched, of (..., C) as (C, ...)."""
-    return x.movedim(-1, 1 if batched else 0)
+    return x.movedim(x.ndim - 1, 1 if batched else 0)
 
 
 def like(result: Tensor, x: Values) -> Values:
-    """`result` as an array if `x` is one, and otherwise as it is."""
-    return result if isinstance(x, Tensor) else result.numpy(force=True)
+    """`result` as it is if `x` is a tensor, and otherwise as a NumPy array."""
+    if isinstance(x, Tensor):
+        return result
+    if result.dtype == torch.bfloat16:  # NumPy knows the name, since `x` was such an array.
+        return stored(result).view("bfloat16")
+    return result.numpy(force=True)
 
 
 def checked_eps(eps: Any) -> float:
-    if not is_between(eps, 0, sys.float_info.max):
+    if not is_between(eps, 0.0, _LARGEST):
         raise InstNormError(
             f"eps must be a finite number, 0 or more, but got {eps!r}. torch's default is 1e-5."
         )
@@ -79,14 +108,14 @@ def checked_eps(eps: Any) -> float:
 def is_between(value: Any, low: float, high: float) -> bool:
     """Whether `value` is a single number from `low` to `high`."""
     try:
-        return bool(low <= value) and float(value) <= high
+        return float(value) <= high if low <= value else False
     except (TypeError, ValueError, RuntimeError, OverflowError):
         return False
 
 
-def checked_affine(name: str, values: Parameter, layout: Layout) -> Tensor | None:
-    """γ or β, with a number for each channel or for each group, or None."""
-    return None if values is None else _checked(name, values, layout.channels, layout.stats_shape)
+def checked_affine(name: str, values: Parameter, layout: Layout) -> Tensor:
+    """γ or β, with a number for each channel or for each group."""
+    return _checked(name, values, layout.channels, layout.stats_shape)
 
 
 def checked_running(running: Any, channels: int) -> tuple[Tensor, Tensor]:
@@ -98,7 +127,8 @@ def checked_running(running: Any, channels: int) -> tuple[Tensor, Tensor]:
         raise InstNormError(f"{rule}, but got None in it. An untracked layer has running=None.")
     mean = _checked("The running mean", running[0], channels)
     var = _checked("The running variance", running[1], channels)
-    if (var < 0).any():
+    readable = not is_traced(var) and follower(var) != "transform"
+    if readable and (var < 0).any():
         raise InstNormError(f"{rule}, but got a negative variance. Are the two swapped?")
     return mean, var
 
@@ -110,10 +140,11 @@ def _checked(name: str, values: Any, channels: int, per_group: tuple[int, ...] =
     except (TypeError, ValueError):
         got = f"a {type(values).__name__} that isn't numbers."
     else:
-        if tensor.shape == (channels,) or (per_group and tensor.shape == per_group):
+        shape = shape_of(tensor)
+        if shape == (per_group if len(shape) == len(per_group) == 2 else (channels,)):
             return tensor
         got = (
-            f"shape {tuple(tensor.shape)}. Reshape it, or check `batched` and `channels_last`, "
+            f"shape {tuple(shape)}. Reshape it, or check `batched` and `channels_last`, "
             "which decide which axis holds the channels."
         )
     other = f", or per sample and channel, shape {per_group}" if per_group[1:] else ""

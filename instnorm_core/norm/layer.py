@@ -55,8 +55,11 @@ class Layer:
             running = Stats(*map(as_floats, checked_running(self.running, layout.channels)))
         if self.applied_running is None:
             require_spread(layout)
-        given = {n: checked_affine(n, getattr(self, n), layout) for n in ("weight", "bias")}
-        changed: Any = {name: as_floats(p) for name, p in given.items() if p is not None}
+        changed: dict[str, Any] = {
+            name: as_floats(checked_affine(name, values, layout))
+            for name, values in (("weight", self.weight), ("bias", self.bias))
+            if values is not None
+        }
         if any(map(_is_float32, (self.weight, self.bias, *(self.running or ())))):
             changed["float32_parameters"] = True
         return replace(self, eps=checked_eps(self.eps), running=running, **changed)

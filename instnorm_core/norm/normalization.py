@@ -8,23 +8,22 @@ For sample n and channel c, over the M values of that channel:
 
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.fx import Proxy
 
 from instnorm_core.kernels import kernel_for, portable
-from instnorm_core.norm.gradients import Normalize
+from instnorm_core.kernels.strides import contiguous
+from instnorm_core.norm import tracing
+from instnorm_core.norm.gradients import Normalize, follower
 from instnorm_core.norm.inputs import (
     Parameter,
     Values,
-    channels_first,
     checked_affine,
     checked_eps,
     checked_running,
-    float_tensor,
     like,
+    read_input,
 )
-from instnorm_core.norm.layout import layout_of, require_spread
+from instnorm_core.norm.layout import require_spread
 
 
 class Stats(NamedTuple):
@@ -59,30 +58,31 @@ def instance_norm(
     Returns:
         An array for an array and a tensor for a tensor, of `x`'s shape, dtype and device.
     """
-    tensor = float_tensor(x)
-    layout = layout_of(tensor.shape, batched, channels_last)
-    if channels_last:
-        tensor = channels_first(tensor, batched)
+    if isinstance(x, Proxy):  # torch.fx.symbolic_trace knows no shapes, so it records one call.
+        options = {"batched": batched, "channels_last": channels_last, "eps": eps}
+        options |= {"weight": weight, "bias": bias, "running": running}
+        return x.tracer.create_proxy("call_function", instance_norm, (x,), options)
+    tensor, layout, traced = read_input(x, batched, channels_last)
     eps = checked_eps(eps)
-    weight = checked_affine("weight", weight, layout)
-    bias = checked_affine("bias", bias, layout)
-    if running is None:
+    weight = None if weight is None else checked_affine("weight", weight, layout)
+    bias = None if bias is None else checked_affine("bias", bias, layout)
+    given = None if running is None else checked_running(running, layout.channels)
+    if given is None:
         require_spread(layout)
-    if not layout.size:
-        y = tensor + sum(p.sum().to(tensor) for p in (weight, bias) if p is not None)
-    elif running is not None:
-        mean, var = (p.repeat(layout.samples) for p in checked_running(running, layout.channels))
-        followed = bool(_derivatives(tensor, weight, bias, mean, var))
-        y = kernel_for(tensor, differentiable=followed).rescale(
-            tensor, mean, var, eps, weight, bias
-        )
-    elif (mode := _derivatives(tensor, weight, bias)) == "reverse":
+    if traced or not layout.groups or not layout.group_size:
+        y = tracing.normalize(tensor, layout.dims, eps, weight, bias, given)
+    elif given is not None:
+        mean, var = (part.repeat(layout.samples) for part in given)
+        kernel = kernel_for(tensor, differentiable=bool(follower(tensor, weight, bias, mean, var)))
+        y = kernel.rescale(tensor, mean, var, eps, weight, bias)
+    elif (followed := follower(tensor, weight, bias)) == "backward":
         y = Normalize.apply(tensor, weight, bias, layout, eps)  # type: ignore[no-untyped-call]
     else:
-        kernel = kernel_for(tensor, differentiable=bool(mode))
+        kernel = kernel_for(tensor, differentiable=bool(followed))
         y = kernel.normalize(tensor, layout.groups, eps, weight, bias)
     if channels_last:
-        y = y.movedim(-layout.dims - 1, -1).contiguous()
+        y = y.movedim(int(batched), tensor.ndim - 1)
+        y = y.contiguous() if traced or follower(y) else contiguous(y)
     return like(y, x)
 
 
@@ -96,28 +96,15 @@ def group_stats(x: Values, *, batched: bool = True, channels_last: bool = False)
         batched: Whether `x` has a batch axis.
         channels_last: Whether the channels are `x`'s last axis.
     """
-    tensor = float_tensor(x)
-    layout = layout_of(tensor.shape, batched, channels_last)
-    if channels_last:
-        tensor = channels_first(tensor, batched)
+    tensor, layout, traced = read_input(x, batched, channels_last)
     require_spread(layout)
-    if not layout.groups:
-        mean = var = tensor.to(portable.widest(tensor))
-    elif _derivatives(tensor):
-        mean, var = portable.moments(tensor.to(portable.widest(tensor)), layout.groups)
+    if traced or not layout.groups:
+        _, *kept = tracing.centre(tensor.to(portable.widest(tensor)), layout.dims)
+        mean, var = (part.flatten(1 + batched).squeeze(1 + batched) for part in kept)
     else:
-        mean, var = kernel_for(tensor).moments(tensor, layout.groups)
-    return Stats(*(like(part.reshape(layout.stats_shape), x) for part in (mean, var)))
-
-
-def _derivatives(*tensors: Tensor | None) -> str:
-    """Which mode of autograd follows these tensors, if any. It can't follow Numba's loops."""
-    mode = ""
-    for tensor in tensors:
-        if tensor is None:
-            continue
-        if unpack_dual(tensor).tangent is not None:
-            return "forward"
-        if tensor.requires_grad and torch.is_grad_enabled():
-            mode = "reverse"
-    return mode
+        if follower(tensor):
+            flat = portable.moments(tensor.to(portable.widest(tensor)), layout.groups)
+        else:
+            flat = kernel_for(tensor).moments(tensor, layout.groups)
+        mean, var = (part.reshape(layout.stats_shape) for part in flat)
+    return Stats(like(mean, x), like(var, x))

@@ -6,11 +6,12 @@ For channel c, with M values in each of the batch's N groups:
     running_var  = (1 - momentum) * running_var  + momentum * average over N of var * M / (M - 1)
 """
 
+from math import prod
+
 import torch
 
 from instnorm_core.errors import InstNormError
-from instnorm_core.norm.inputs import Values, checked_running, float_tensor, is_between, like
-from instnorm_core.norm.layout import layout_of
+from instnorm_core.norm.inputs import Values, checked_running, is_between, like, read_input
 from instnorm_core.norm.normalization import Stats, group_stats
 
 
@@ -35,8 +36,7 @@ def update_running_stats(
     Returns:
         A number per channel, of `x`'s kind and on its device, in the precision of `group_stats`.
     """
-    tensor = float_tensor(x).detach()
-    layout = layout_of(tensor.shape, batched, channels_last)
+    tensor, layout, _ = read_input(x, batched, channels_last)
     if not (momentum is None or is_between(momentum, 0, 1)):
         raise InstNormError(
             f"momentum must be a number from 0 to 1, or None, but got {momentum!r}. "
@@ -52,9 +52,10 @@ def update_running_stats(
         running = Stats(torch.zeros(layout.channels), torch.ones(layout.channels))
     old = checked_running(running, layout.channels)
     mean, var = (
-        part.reshape(layout.samples, layout.channels).mean(dim=0)
-        for part in group_stats(tensor, batched=batched, channels_last=channels_last)
+        part.mean(dim=0) if batched else part
+        for part in group_stats(tensor.detach(), batched=batched)
     )
-    new = mean, var * (layout.group_size / (layout.group_size - 1))
+    size = prod(tensor.shape[-layout.dims :])  # Unlike the layout's, this stays free in a trace.
+    new = mean, var + var / (size - 1)
     blended = ((1 - share) * a.detach().to(b) + share * b for a, b in zip(old, new, strict=True))
     return Stats(*(like(part, x) for part in blended))

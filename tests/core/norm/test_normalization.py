@@ -238,6 +238,72 @@ def test_a_forked_worker_does_not_wait_for_threads_it_lacks():
         np.testing.assert_array_equal(pool.apply_async(instance_norm, [x]).get(60), expected)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="DataLoader workers fork on Linux only")
+def test_a_forked_worker_keeps_no_tensors_of_past_calls():
+    script = """
+import os, psutil, numpy as np, torch
+from concurrent.futures import ThreadPoolExecutor
+from instnorm_core import instance_norm
+torch.set_num_threads(2)
+x = np.ones((4, 4, 2**16), np.float32)
+list(ThreadPoolExecutor(8).map(instance_norm, [x] * 32))
+if not os.fork():
+    before = psutil.Process().memory_info().rss
+    for _ in range(80):
+        instance_norm(x.copy())
+    print((psutil.Process().memory_info().rss - before) // x.nbytes, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert int(run.stdout) < 40  # A leak of each call's input and output would be 160.
+
+
+@pytest.mark.parametrize("dtype", [*NARROW, torch.float64])
+def test_every_input_can_still_be_resized(dtype):
+    x, dy = normal(2, 3, 4, dtype=dtype).clone(), torch.ones(2, 3, 4, dtype=dtype)
+    weight, var = torch.ones(3, dtype=dtype), torch.ones(3, dtype=dtype)
+    instance_norm(x, weight=weight, running=(weight, var))
+    instance_norm(x.detach().requires_grad_(), weight=weight).backward(dy)
+    update_running_stats((weight, var), x)
+    compare_with_torch(x, weight=weight)
+    for tensor in (x, dy, weight, var):
+        assert tensor.resize_(1000).shape == (1000,)
+
+
+def test_a_negated_view_is_read_by_its_values():
+    x = torch.complex(normal(2, 3, 4), normal(2, 3, 4, seed=1)).conj().imag
+    assert torch.equal(instance_norm(x), instance_norm(x.clone()))
+    assert torch.equal(instance_norm(torch._neg_view(x.clone())), -instance_norm(x))
+
+
+class Foreign:
+    """An array of another framework, as JAX and TensorFlow present theirs."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, dtype=None, copy=None):
+        if self.array is None:
+            raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+        return read_only(self.array)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, Foreign])
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+def test_arrays_of_other_frameworks_give_numpy_arrays(wrap, name):
+    pytest.importorskip("ml_dtypes")
+    x = normal(2, 3, 4, dtype=getattr(torch, name))
+    array = floats(x).astype(name)
+    y = instance_norm(wrap(array), weight=wrap(array[0, :, 0]))
+    assert (type(y), y.dtype) == (np.ndarray, array.dtype)
+    np.testing.assert_array_equal(y.astype(float), floats(instance_norm(x, weight=x[0, :, 0])))
+    np.testing.assert_array_equal(group_stats(wrap(array)).var, group_stats(x).var)
+    assert compare_with_torch(wrap(array)).dtype == name
+    with pytest.raises(InstNormError, match="Foreign that NumPy can't convert"):
+        instance_norm(Foreign(None))
+
+
 def test_a_thread_that_outlives_the_main_one():
     script = """
 import threading, torch
