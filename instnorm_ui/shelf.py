@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from instnorm_core.data.files import SUPPORTED
 from instnorm_core.errors import InstNormError
 from instnorm_core.markup import plain
 from instnorm_ui import link
@@ -18,7 +19,6 @@ from instnorm_ui.text import caption, notice
 from instnorm_ui.uploads import TensorUpload, Upload
 
 YOUR_FILE = "your file"
-SUPPORTED = "NumPy, safetensors, torch, PNG, JPEG, TIFF or NIfTI."
 
 # What the server was started on. Only the launcher sets it, so no visitor can name a path.
 launched: dict[str, Upload[Any]] = {}
@@ -34,7 +34,7 @@ def shelf(
     check: Callable[[Any], None] = lambda _content: None,
     in_use: bool = True,
     replies: DeltaGenerator | None = None,
-    help: str = SUPPORTED,
+    help: str = f"Takes {SUPPORTED}.",
 ) -> None:
     """Draw the shelf. `chosen(key)` gives what is chosen on it.
 

@@ -3,12 +3,10 @@
 import io
 import secrets
 from collections.abc import Callable, Container
-from math import prod
 from typing import BinaryIO, Generic, TypeVar
 
 from instnorm_core.data.axes import showable
 from instnorm_core.data.files import Loaded, TensorFile
-from instnorm_core.norm.layout import MAX_VALUES
 from instnorm_ui import memory
 
 Content = TypeVar("Content")
@@ -61,8 +59,7 @@ class TensorUpload(Upload[Loaded]):
         with memory.unpacking:
             if not (opened := self._opened):  # Another tab has just read its only array.
                 return self.contents[index]
-            if (values := prod(opened.shapes[self._keys[index]])) <= MAX_VALUES:
-                memory.make_room(4 * values, self.name)
+            memory.make_room(opened.peak_bytes(self._keys[index]), self.name)
             loaded = self._prepare(opened.read(self._keys[index]))
             self.contents = {index: loaded}
             if len(self._keys) == 1:  # Nothing else will be read from the file's bytes.

@@ -57,7 +57,7 @@ def as_photo(loaded: Loaded) -> Loaded:
             f"A photo is (1, C, H, W) with 1 to 4 channels, but {name} holds shape "
             f"{tuple(image.shape)}. Use a PNG, JPEG or TIFF file. Other tensors go in the sidebar."
         )
-    low, high = (float(end) for end in image.aminmax())
+    low, high = (float(end) / loaded.white for end in image.aminmax())
     if not 0 <= low <= high <= 1:
         raise InstNormError(
             f"A photo's values run from 0 to 1, but those of {name} run from {span(low, high)}. "
@@ -69,7 +69,8 @@ def as_photo(loaded: Loaded) -> Loaded:
         round(math.sqrt(math.prod(FRAME) * stretch) / _SIDE_STEP) * _SIDE_STEP
         for stretch in (ratio, 1 / ratio)
     )
-    colour = fit(image[0, : 3 if channels >= 3 else 1].float(), rows, columns).expand(3, -1, -1)
+    colour = fit(image[0, : 3 if channels >= 3 else 1].float(), rows, columns)
+    colour = (colour / loaded.white).expand(3, -1, -1)
     change = "Resized" if ratio == height / width else "Cropped and resized"
     notes = {
         f"{change} from {width:,} × {height:,} pixels.": (height, width) != (rows, columns),

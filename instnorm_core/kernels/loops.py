@@ -78,11 +78,13 @@ def write(x: Array, y: Array, described: Array, top: int, eps: float, affine: Ar
         padded_var = described[row, 3] + eps * unit * unit
         scale = 0.0 if padded_var == 0 else affine[channel, 0] / math.sqrt(padded_var)
         offset = affine[channel, 1] - (described[row, 1] - shift + described[row, 2]) * scale
-        if x.itemsize == 2:  # An infinite scale would turn a constant group's zeros into NaN.
-            scale = min(max(scale, -_LARGEST_FLOAT32), _LARGEST_FLOAT32)
-        a, b = working(scale, x), working(offset, x)
-        for i in range(x.shape[1]):
-            y[row, i] = narrow(_deviation(x, row, i, unit, shift) * a + b, y)
+        if x.itemsize == 2 and abs(scale) + abs(offset) > _LARGEST_FLOAT32:  # Rare, so not fast.
+            for i in range(x.shape[1]):
+                y[row, i] = narrow(_deviation(x, row, i, unit, shift) * scale + offset, y)
+        else:
+            a, b = working(scale, x), working(offset, x)
+            for i in range(x.shape[1]):
+                y[row, i] = narrow(_deviation(x, row, i, unit, shift) * a + b, y)
         channel = channel + 1 if channel + 1 < len(affine) else 0
 
 

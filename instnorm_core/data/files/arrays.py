@@ -14,9 +14,14 @@ import numpy as np
 from torch import Tensor
 
 from instnorm_core.data.files.entry import Entries, Entry, Notes
-from instnorm_core.data.files.floats import require_real
+from instnorm_core.data.files.floats import bytes_per_value, require_real
 from instnorm_core.kernels.formats import Array
 from instnorm_core.norm.layout import require_within_limit
+
+# NumPy types that take as much memory to load. All other types have one byte, or less.
+_SAFETENSORS_DTYPES = {"BF16": "f2", "C64": "c8"} | {
+    f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "FIU" for size in (2, 4, 8)
+}
 
 
 def npy(file: BinaryIO) -> Entries:
@@ -30,9 +35,9 @@ def npy(file: BinaryIO) -> Entries:
     start, size = 0, file.seek(0, io.SEEK_END)
     while start < size:
         file.seek(start)
-        shape, dtype = _npy_header(file)
+        shape, dtype, peak = _npy_header(file)
         require_real(dtype)  # An array of objects is a pickle, whose length is unknown.
-        found.append(Entry(shape, partial(read, start)))
+        found.append(Entry(shape, partial(read, start), peak))
         start = file.tell() + prod(shape) * dtype.itemsize
     if start > size:
         require_within_limit(shape)
@@ -40,9 +45,7 @@ def npy(file: BinaryIO) -> Entries:
     return {f"arr_{i}" if found[1:] else "": entry for i, entry in enumerate(found)}
 
 
-def npz(file: BinaryIO) -> Entries:
-    archive = zipfile.ZipFile(file)
-
+def npz(archive: zipfile.ZipFile) -> Entries:
     def entry(member: str) -> Entry:
         def read(_notes: Notes) -> Array:
             require_real(dtype)
@@ -53,21 +56,22 @@ def npz(file: BinaryIO) -> Entries:
             return values
 
         with archive.open(member) as stream:
-            shape, dtype = _npy_header(stream)
-        return Entry(shape, read)
+            shape, dtype, peak = _npy_header(stream)
+        return Entry(shape, read, peak)
 
     members = (name for name in archive.namelist() if name.endswith(".npy"))
     return {member.removesuffix(".npy"): entry(member) for member in members}
 
 
-def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype, int]:
+    """The shape, the dtype, and the memory that reading the array takes."""
     if np.lib.format.read_magic(file) == (1, 0):
-        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
     else:
-        shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+        shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
     if min(shape, default=0) < 0:
         raise ValueError(f"its shape is {shape}")
-    return shape, dtype
+    return shape, dtype, prod(shape) * bytes_per_value(dtype, copied=fortran)
 
 
 def _npy_values(file: IO[bytes]) -> Array:
@@ -86,10 +90,12 @@ def safetensors(file: BinaryIO) -> Entries:
             notes.append("This is a model capture: upload it on Layers to apply its settings.")
         return opened.get_tensor(key)  # type: ignore[no-any-return]
 
-    return {
-        key: Entry(tuple(opened.get_slice(key).get_shape()), partial(read, key))
-        for key in opened.offset_keys()
-    }
+    def entry(key: str) -> Entry:
+        part = opened.get_slice(key)
+        shape, stored = tuple(part.get_shape()), _SAFETENSORS_DTYPES.get(part.get_dtype(), "i1")
+        return Entry(shape, partial(read, key), prod(shape) * bytes_per_value(np.dtype(stored)))
+
+    return {key: entry(key) for key in opened.offset_keys()}
 
 
 @contextmanager

@@ -1,52 +1,125 @@
-"""torch's .pt and .pth files, read without running their pickled code."""
+"""torch's files, whatever they are named, read without running their pickled code."""
 
+import io
 import pickle
 import re
 import zipfile
 from collections.abc import Iterator
 from functools import partial
-from typing import BinaryIO
+from math import prod
+from threading import Lock
+from typing import Any, BinaryIO
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from instnorm_core.data.files.entry import Entries, Entry, Notes, require_bytes_within_limit
+from instnorm_core.data.files.floats import bytes_per_value, is_compact
 from instnorm_core.errors import InstNormError
+from instnorm_core.kernels.formats import Array
 
-# A zip of records in one folder, or the pickled magic number of the format before torch 1.6.
-SIGNATURE = (
-    rb"PK\x03\x04.{26}[^\0]*?/(data\.pkl|data/|byteorder|\.?version|\.data/|\.format_|code/)"
-    rb"|\x80.{1,10}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
-)
+LEGACY_SIGNATURE = rb"\x80.{1,10}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"  # Before torch 1.6.
 _FIX = "Save tensors alone: torch.save(x, path), or torch.save(model.state_dict(), path)."
 _SPARSE = "Tensors must be dense, but it holds a sparse one. Save x.to_dense()."
+_PICKLE_COPIES = 4  # A NumPy array is pickled as text, which is read, decoded and encoded.
+_SMALL_PICKLE_BYTES = 2**24
 
 
-def checkpoint(file: BinaryIO) -> Entries:
-    """Tensors at any depth of dictionaries, lists and tuples, under keys like "model/w"."""
+class _StandIn:
+    """Takes the place of a pickled object, and only keeps what it would have been built from.
 
-    def read(key: str, _notes: Notes) -> Tensor:
-        tensor = _tensors(file)[key]
-        if tensor.layout != torch.strided:
+    The real classes stay off the allow-list: NumPy's can be made to read raw pointers, and a
+    Windows path can't be built on Linux.
+    """
+
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __repr__(self) -> str:
+        return "?"  # As part of a key. The default has an address, which differs at every load.
+
+
+class _ArrayStandIn(_StandIn):
+    def values(self) -> Array | None:
+        """The array, if it holds plain numbers."""
+        _, shape, dtype, fortran, data = self.state
+        if isinstance(dtype, _StandIn):
+            dtype = np.dtype(dtype.arguments[0]).newbyteorder(dtype.state[1])
+        if dtype.kind not in "biuf" or not isinstance(data, bytes):
+            return None
+        return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
+
+
+_NUMPY = "numpy.core.multiarray", "numpy._core.multiarray"
+_PATHS = "PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath"
+_ARRAYS = [f"{module}._reconstruct" for module in _NUMPY]
+_OBJECTS = [
+    *(f"{module}.scalar" for module in _NUMPY),
+    *(f"{module}.{path}" for module in ("pathlib", "pathlib._local") for path in _PATHS),
+    *("numpy.dtype", "numpy.ndarray", "argparse.Namespace", "types.SimpleNamespace"),
+    *("datetime.date", "datetime.datetime", "datetime.timedelta", "datetime.timezone"),
+    *("builtins.bytes", "builtins.range", "builtins.slice", "builtins.frozenset"),
+]
+_STAND_INS = dict.fromkeys(_OBJECTS, _StandIn) | dict.fromkeys(_ARRAYS, _ArrayStandIn)
+_allow_list_lock = Lock()  # torch has one list for all threads.
+
+
+def zipped_checkpoint(file: BinaryIO, archive: zipfile.ZipFile) -> Entries:
+    records = archive.infolist()
+    unpacked = sum(record.file_size for record in records)
+    require_bytes_within_limit(unpacked, "this one unpacks to")
+    if any(record.filename.endswith("/constants.pkl") for record in records):
+        raise InstNormError(f"It is a TorchScript model, which could run code. {_FIX}")
+    pickled = sum(record.file_size for record in records if record.filename.endswith(".pkl"))
+    if pickled > max(file.seek(0, io.SEEK_END), _SMALL_PICKLE_BYTES):  # Listing keys unpacks it.
+        raise InstNormError(
+            f"It was compressed after torch wrote it, and its pickle unpacks to {pickled:,} bytes. "
+            "Use the file as torch.save wrote it."
+        )
+    return _entries(file, unpacked)
+
+
+def legacy_checkpoint(file: BinaryIO) -> Entries:
+    return _entries(file, file.seek(0, io.SEEK_END))
+
+
+def _entries(file: BinaryIO, unpacked: int) -> Entries:
+    """Arrays at any depth, under keys like "model/w". Reading one loads all of them."""
+
+    def read(key: str, _notes: Notes) -> Array | Tensor:
+        values = _arrays(file)[key]
+        if isinstance(values, Tensor) and values.layout != torch.strided:
             raise InstNormError(_SPARSE)
-        if tensor.is_meta:
+        if isinstance(values, Tensor) and values.is_meta:
             raise InstNormError("It is a meta tensor, with a shape but no values. Save a real one.")
-        return tensor
+        return values
 
-    if file.read(2) == b"PK":
-        records = zipfile.ZipFile(file).infolist()
-        require_bytes_within_limit(sum(r.file_size for r in records), "this one unpacks to")
-        if any(record.filename.endswith("/constants.pkl") for record in records):
-            raise InstNormError(f"It is a TorchScript model, which could run code. {_FIX}")
     with torch.serialization.skip_data():
-        shapes = {key: tuple(tensor.shape) for key, tensor in _tensors(file).items()}
-    return {key: Entry(shape, partial(read, key)) for key, shape in shapes.items()}
+        found = _arrays(file)
+    dense = (a for a in found.values() if isinstance(a, Tensor) and a.layout == torch.strided)
+    storages = {s.data_ptr(): s.nbytes() for s in map(Tensor.untyped_storage, dense)}
+    pickled = max(0, unpacked - sum(storages.values()))
+
+    def peak(values: Array | Tensor) -> int:
+        copied = not (isinstance(values, Tensor) and is_compact(values))
+        copy_bytes = bytes_per_value(values.dtype, copied=copied) - values.itemsize
+        return unpacked + _PICKLE_COPIES * pickled + prod(values.shape) * copy_bytes
+
+    return {key: Entry(tuple(a.shape), partial(read, key), peak(a)) for key, a in found.items()}
 
 
-def _tensors(file: BinaryIO) -> dict[str, Tensor]:
+def _arrays(file: BinaryIO) -> dict[str, Array | Tensor]:
     file.seek(0)
     try:
-        content = torch.load(file, map_location="cpu", weights_only=True, mmap=False)
+        with _allow_list_lock, torch.serialization.safe_globals(_stand_ins()):
+            content = torch.load(file, map_location="cpu", weights_only=True, mmap=False)
     except pickle.UnpicklingError as error:
         if named := re.search(r"GLOBAL (\S+)", str(error)):
             raise InstNormError(
@@ -60,16 +133,29 @@ def _tensors(file: BinaryIO) -> dict[str, Tensor]:
         if re.search("index|indices", str(error)):  # torch 2.14 checks even those it has skipped.
             raise InstNormError(_SPARSE) from None
         raise
-    tensors: dict[str, Tensor] = {}
-    for key, tensor in _walk(content, (), set()):
-        while key in tensors:  # Such as 1 beside "1".
+    arrays: dict[str, Array | Tensor] = {}
+    for key, values in _walk(content, (), set()):
+        while key in arrays:  # Such as 1 beside "1".
             key += "'"
-        tensors[key] = tensor
-    return tensors
+        arrays[key] = values
+    return arrays
 
 
-def _walk(value: object, path: tuple[object, ...], seen: set[int]) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(value, Tensor):
+def _stand_ins() -> list[Any]:
+    """Additions to torch's allow-list. A name that the program has allowed itself is left alone."""
+    taken = {
+        entry[1] if isinstance(entry, tuple) else f"{entry.__module__}.{entry.__qualname__}"
+        for entry in torch.serialization.get_safe_globals()
+    }
+    return [(stand_in, name) for name, stand_in in _STAND_INS.items() if name not in taken]
+
+
+def _walk(
+    value: object, path: tuple[object, ...], seen: set[int]
+) -> Iterator[tuple[str, Array | Tensor]]:
+    if isinstance(value, _StandIn):  # A Namespace's state is the dictionary of its attributes.
+        value = value.values() if isinstance(value, _ArrayStandIn) else value.state
+    if isinstance(value, Tensor | np.ndarray):
         yield "/".join(map(str, path)), value
     elif isinstance(value, dict | list | tuple) and id(value) not in seen:
         seen.add(id(value))  # A container may hold itself.

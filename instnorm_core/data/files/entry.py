@@ -9,6 +9,7 @@ from instnorm_core.errors import InstNormError
 from instnorm_core.kernels.formats import Array
 
 MAX_BYTES = 2**31
+HEAD_BYTES = 600  # Enough for every signature. NIfTI's is the furthest in.
 
 Notes = list[str]
 
@@ -27,11 +28,16 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Entry:
-    """One array. `read` unpacks it, and adds what it did on the way to the notes."""
+    """One array. `read` unpacks it, and adds what it did on the way to the notes.
+
+    `peak_bytes` bounds the memory that unpacking it and turning it into floats takes.
+    """
 
     shape: tuple[int, ...]
     read: Callable[[Notes], Array | Tensor]
+    peak_bytes: int
     geometry: Geometry | None = None
+    white: float = 1.0
 
 
 Entries = dict[str, Entry]  # A format that has no names uses "".

@@ -20,6 +20,22 @@ def to_floats(values: Array | Tensor, notes: Notes) -> Tensor:
     return torch.from_numpy(np.require(values, _float_for(values, notes), ["C", "W", "A"]))
 
 
+def bytes_per_value(stored: np.dtype | torch.dtype, *, copied: bool = False) -> int:
+    """The memory for a stored value and for the copies, if any, that `to_floats` makes of it.
+
+    `copied` says that the values are read-only or out of order, so that even floats are copied.
+    """
+    size = stored.itemsize
+    converted = str(stored).removeprefix("torch.") not in DTYPES
+    return size + copied * size + converted * (4 if size < 4 else 8)
+
+
+def is_compact(tensor: Tensor) -> bool:
+    """Whether a tensor is in order and has its memory to itself, unlike a slice."""
+    dense = tensor.layout == torch.strided and tensor.is_contiguous()
+    return dense and tensor.untyped_storage().nbytes() == tensor.nbytes
+
+
 def require_real(dtype: np.dtype) -> None:
     if dtype.kind in "biuf":
         return
@@ -60,7 +76,8 @@ def _from_torch(tensor: Tensor, notes: Notes) -> Tensor:
     if stored not in DTYPES:
         verb = "Dequantized" if tensor.is_quantized else "Converted"
         notes.append(f"{verb} from {stored} to float32.")
-        tensor = tensor.dequantize() if tensor.is_quantized else tensor.float()
-    tensor = tensor.detach().resolve_neg().contiguous()
+        ordered = tensor.contiguous()  # While the values are still narrow.
+        tensor = ordered.dequantize() if ordered.is_quantized else ordered.float()
+    tensor = tensor.detach().resolve_neg()
     # A slice would keep the whole tensor that it was cut from in memory.
-    return tensor.clone() if tensor.untyped_storage().nbytes() > tensor.nbytes else tensor
+    return tensor if is_compact(tensor) else tensor.clone(memory_format=torch.contiguous_format)

@@ -14,11 +14,13 @@ from torch import Tensor
 
 from instnorm_core.data.files.entry import Geometry, Notes, require_bytes_within_limit
 from instnorm_core.data.files.floats import to_floats
-from instnorm_core.data.files.formats import HEAD_BYTES, format_of
+from instnorm_core.data.files.formats import format_of
 from instnorm_core.errors import InstNormError
 from instnorm_core.norm.layer import Layer
 from instnorm_core.norm.layout import require_within_limit
 from instnorm_core.wording import count, listed
+
+_BUFFER_BYTES = 2**21  # What decoders and decompressors take for a file of any size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class Loaded:
     layer: Layer | None = None  # Where the tensor was captured as a layer's input.
     knows_axes: bool = False  # The format says which axis is which, as an image's does.
     geometry: Geometry | None = None
+    white: float = 1.0  # An image's full intensity, such as 65,535 if it has 16 bits.
     # Identifies this tensor. Python's `id` could be reused for a later one.
     token: str = field(default_factory=lambda: uuid4().hex, init=False)
 
@@ -42,9 +45,7 @@ class TensorFile:
         self.name = name
         with _explained(name):
             require_bytes_within_limit(file.seek(0, os.SEEK_END), "this one has")
-            file.seek(0)
-            self._format = format_of(name, file.read(HEAD_BYTES))
-            file.seek(0)
+            self._format = format_of(file)
             self._entries = self._format.entries(file)
             if not self._entries:
                 raise InstNormError("It holds no arrays. Save a tensor or a dictionary of them.")
@@ -60,6 +61,11 @@ class TensorFile:
                 loaded = self._in_use[key] = self._unpack(key)
             return loaded
 
+    def peak_bytes(self, key: str | None = None) -> int:
+        """The most memory that `read(key)` takes, its result included. Nothing is unpacked."""
+        with _explained(self.name):
+            return self._entries[self._checked(key)].peak_bytes + _BUFFER_BYTES
+
     def key_of(self, loaded: Loaded | None) -> str | None:
         """Which of this file's arrays `loaded` is, if any."""
         return next(
@@ -69,7 +75,9 @@ class TensorFile:
     def _checked(self, key: str | None) -> str:
         keys = list(self.shapes)
         if key in keys or (key is None and len(keys) == 1):
-            return keys[0] if key is None else key
+            key = keys[0] if key is None else key
+            require_within_limit(self.shapes[key])
+            return key
         if keys == [""]:
             raise InstNormError(f"Its one array has no name, but got key={key!r}. Leave key out.")
         choices = listed([f"{key!r} {self.shapes[key]}" for key in keys])
@@ -80,13 +88,11 @@ class TensorFile:
         )
 
     def _unpack(self, key: str) -> Loaded:
-        require_within_limit(self.shapes[key])
         entry, notes = self._entries[key], Notes()
         tensor = to_floats(entry.read(notes), notes)
         name = f"{key} in {self.name}" if len(self.shapes) > 1 else self.name
-        return Loaded(
-            name, tensor, tuple(notes), knows_axes=self._format.knows_axes, geometry=entry.geometry
-        )
+        known = self._format.knows_axes, entry.geometry, entry.white
+        return Loaded(name, tensor, tuple(notes), None, *known)
 
 
 def load_tensor(path: str | os.PathLike[str], *, key: str | None = None) -> Tensor:
@@ -95,7 +101,7 @@ def load_tensor(path: str | os.PathLike[str], *, key: str | None = None) -> Tens
     Arrays keep their stored shape; images and volumes come as (1, C, ...). No pickled code runs.
 
     Args:
-        path: The file, in one of the formats that docs/files.md lists.
+        path: The file, in a format that docs/files.md lists. Its content decides which.
         key: Which array to read, where the file holds several.
     """
     with open_path(path) as file:

@@ -8,19 +8,32 @@ from instnorm_core.kernels.formats import Array
 ORIENTATION_TAG = 274
 ALPHA = "Alpha is kept as the last channel."
 PALETTE = "Palette indices became RGB."
+FIRST_FRAME = "Only the first frame of the animation is read."
+COLOUR_BYTES = 16  # For each value, the temporary floats of a conversion from CMYK or a palette.
+
+
+def is_deep(stored: np.dtype, bits: int | None = None) -> bool:
+    """Whether pixels are floats or have more than 8 bits. Those keep their stored values."""
+    return stored.kind not in "biu" or (bits or 8 * stored.itemsize) > 8
+
+
+def white_level(stored: np.dtype, bits: int | None = None) -> int:
+    """The value that full intensity has once the pixels are loaded."""
+    if stored.kind not in "iu" or not is_deep(stored, bits):
+        return 1
+    magnitude_bits = (bits or 8 * stored.itemsize) - (stored.kind == "i")
+    return (1 << magnitude_bits) - 1
 
 
 def scaled(pixels: Array, notes: Notes, bits: int | None = None) -> Array:
-    """Integers' whole range as 0 to 1, in floats wide enough to keep every level apart."""
-    if pixels.dtype.kind not in "biu":
-        return pixels
+    """The integers' whole range as float32 from 0 to 1."""
     bits = bits or 8 * pixels.itemsize
     low, levels = -(2 ** (bits - 1)) if pixels.dtype.kind == "i" else 0, 2**bits - 1
-    floats: Array = pixels.astype(np.float32 if bits <= 24 else np.float64, order="C")
+    floats: Array = pixels.astype(np.float32, order="C")
     if low:
         floats -= low
     floats /= levels
-    notes.append(f"Integers {low:,} to {low + levels:,} became {floats.dtype}, 0 to 1.")
+    notes.append(f"Integers {low:,} to {low + levels:,} became float32, 0 to 1.")
     return floats
 
 

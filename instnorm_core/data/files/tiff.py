@@ -7,24 +7,34 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from instnorm_core.data.files.entry import Entries, Entry, Notes
+from instnorm_core.data.files.floats import bytes_per_value
 from instnorm_core.data.files.pixels import (
     ALPHA,
+    COLOUR_BYTES,
     ORIENTATION_TAG,
     PALETTE,
     from_cmyk,
+    is_deep,
     scaled,
     upright,
+    white_level,
 )
 from instnorm_core.kernels.formats import Array
 from instnorm_core.norm.layout import require_within_limit
 
 if TYPE_CHECKING:
-    from tifffile import TiffFile, TiffPageSeries
+    from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 
 def tiff(file: BinaryIO) -> Entries:
     """Pages of different sizes or kinds are separate arrays, numbered from 0."""
-    series = _open(file).series
+    opened = _open(file)
+    _require_whole_directories(file, opened)
+    series = opened.series
+    # A large ImageJ stack describes only its first page, and tifffile falls back on that one.
+    promised = (opened.imagej_metadata or {}).get("images", 1)
+    if promised > len(opened.pages) == 1 and series[0].kind == "generic":
+        raise EOFError(f"it has fewer than the {promised:,} images that ImageJ wrote")
     # tifffile reads pages that it wrote one at a time as one image each.
     if series[1:] and len({(len(s), s.shape, s.dtype) for s in series}) == 1 == len(series[0]):
         series = _open(file, is_shaped=False).series
@@ -36,20 +46,45 @@ def _open(file: BinaryIO, is_shaped: bool | None = None) -> "TiffFile":
 
     # Microscopy formats can name other files, and an upload must never reach the server's own.
     alone = {"_multifile": False, "is_mmstack": False, "is_ndtiff": False}
-    opened = TiffFile(file, offset=0, is_shaped=is_shaped, **alone)  # type: ignore[arg-type]
-    # tifffile only logs a broken chain of pages, and would return a shorter stack.
-    file.seek(opened.pages.next_page_offset or 0)
-    if any(struct.unpack(opened.tiff.offsetformat, file.read(opened.tiff.offsetsize))):
-        raise EOFError("pages are missing from its end")
-    return opened
+    return TiffFile(file, offset=0, is_shaped=is_shaped, **alone)  # type: ignore[arg-type]
+
+
+def _require_whole_directories(file: BinaryIO, opened: "TiffFile") -> None:
+    """Follow the chain of pages, and check that it and every tag's value lie inside the file.
+
+    tifffile only logs a page or a tag that is cut off, and reads the pixels without it.
+    """
+    from tifffile import TIFF
+
+    sizes = {kind: struct.calcsize("<" + code) for kind, code in TIFF.DATA_FORMATS.items()}
+    form, end, seen = opened.tiff, opened.filehandle.size, set()
+
+    def take(size: int) -> bytes:
+        if file.tell() + size > end:
+            raise EOFError("pages are missing from its end")
+        return file.read(size)
+
+    offset = opened.pages.first.offset
+    while offset and offset not in seen:
+        seen.add(offset)
+        file.seek(offset)
+        (tags,) = struct.unpack(form.tagnoformat, take(form.tagnosize))
+        tag_format = form.tagformat1 + 2 * form.offsetformat[1:]
+        for code, kind, count, place in struct.iter_unpack(tag_format, take(tags * form.tagsize)):
+            size = count * sizes.get(kind, 0)
+            if size > form.offsetsize and place + size > end:  # A shorter value is in the tag.
+                raise EOFError(f"the value of its tag {code} runs past its end")
+        (offset,) = struct.unpack(form.offsetformat, take(form.offsetsize))
 
 
 def _entry(series: "TiffPageSeries") -> Entry:
-    from tifffile import COMPRESSION, PHOTOMETRIC
+    from tifffile import PHOTOMETRIC
 
     page, axes = series.keyframe, series.axes
-    palette = page.photometric == PHOTOMETRIC.PALETTE
-    cmyk = page.photometric == PHOTOMETRIC.SEPARATED and page.samplesperpixel >= 4
+    bits = page.bitspersample if isinstance(page.bitspersample, int) else None
+    deep = is_deep(series.dtype, bits)
+    palette = not deep and page.photometric == PHOTOMETRIC.PALETTE
+    cmyk = not deep and page.photometric == PHOTOMETRIC.SEPARATED and page.samplesperpixel >= 4
     spatial = _spatial_axes(axes, series.shape)
     sizes = tuple(series.shape[axis] for axis in spatial)
     channels = prod(size for axis, size in enumerate(series.shape) if axis not in spatial)
@@ -66,30 +101,50 @@ def _entry(series: "TiffPageSeries") -> Entry:
         if palette and page.colormap is not None:
             notes.append(PALETTE)
             colours = scaled(_palette(page.colormap), notes).take(pixels[0], axis=1)
-            pixels = np.concatenate([colours, scaled(pixels[1:], [], page.bitspersample)])
-        else:
-            bits = page.bitspersample if isinstance(page.bitspersample, int) else None
+            pixels = np.concatenate([colours, scaled(pixels[1:], [], bits)])
+        elif not deep:
             pixels = scaled(pixels, notes, bits)
-        if cmyk:
-            pixels = from_cmyk(pixels, notes)
-        elif page.photometric == PHOTOMETRIC.MINISWHITE and series.dtype.kind != "f":
+        # tifffile marks every boolean mask as storing white as 0, so one bit is never inverted.
+        if page.photometric == PHOTOMETRIC.MINISWHITE and not deep and bits != 1:
             notes.append("It stores white as 0, so it was inverted.")
             pixels[0] = 1 - pixels[0]
-        elif page.photometric > PHOTOMETRIC.PALETTE and page.compression != COMPRESSION.JPEG:
-            notes.append(f"Its channels are {PHOTOMETRIC(page.photometric).name}, as stored.")
+        elif cmyk:
+            pixels = from_cmyk(pixels, notes)
+        elif not palette:
+            notes += _unconverted_colours(page)
         if page.extrasamples and page.extrasamples[-1]:
             notes.append(ALPHA)
         if page.parent.is_ome and series.kind != "ome":
             notes.append("Only its own pages are read, without its OME metadata.")
         if len(spatial) == 3:
             notes.append(f"Its axes {axes} are read as a stack of {sizes[0]:,} slices.")
-        return np.moveaxis(pixels, 0, -len(spatial) - 1).reshape(
-            1, -1, *pixels.shape[-len(sizes) :]
-        )
+        pixels = np.moveaxis(pixels, 0, -len(spatial) - 1)
+        return pixels.reshape(1, -1, *pixels.shape[-len(sizes) :])
 
     if palette or cmyk:
         channels += (2 if palette else -1) * channels // page.samplesperpixel
-    return Entry((1, channels, *sizes), read)
+    # Putting the axes in order may copy the values once more, and a strip or a tile, which can be
+    # larger than the image, is decoded from a copy of its bytes.
+    value_bytes = bytes_per_value(series.dtype) + (series.dtype.itemsize if deep else 4)
+    value_bytes += COLOUR_BYTES * (palette or cmyk)
+    decoding = 2 * prod(page.chunks) * series.dtype.itemsize + page.parent.filehandle.size
+    peak = channels * prod(sizes) * value_bytes + decoding
+    return Entry((1, channels, *sizes), read, peak, white=white_level(series.dtype, bits))
+
+
+def _unconverted_colours(page: "TiffPage") -> Notes:
+    """A note for pixels that a viewer would show as something other than their values."""
+    from tifffile import COMPRESSION, PHOTOMETRIC
+
+    kind = page.photometric
+    if kind == PHOTOMETRIC.MINISWHITE:
+        return ["A viewer would show 0 as white. The values are as stored."]
+    if kind == PHOTOMETRIC.PALETTE:
+        return ["The values are indices into its palette, as stored."]
+    decoded_to_rgb = kind == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+    if kind > PHOTOMETRIC.PALETTE and not decoded_to_rgb:
+        return [f"Its channels are {PHOTOMETRIC(kind).name}, as stored."]
+    return []
 
 
 def _spatial_axes(axes: str, shape: tuple[int, ...]) -> list[int]:

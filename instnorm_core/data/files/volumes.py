@@ -15,7 +15,7 @@ from instnorm_core.data.files.entry import (
     Notes,
     require_bytes_within_limit,
 )
-from instnorm_core.data.files.floats import require_real
+from instnorm_core.data.files.floats import bytes_per_value, require_real
 from instnorm_core.data.files.pixels import scaled
 from instnorm_core.errors import InstNormError
 from instnorm_core.kernels.formats import Array
@@ -53,7 +53,12 @@ def nifti(file: BinaryIO | gzip.GzipFile) -> Entries:
             notes.append(f"Its {volumes:,} volumes are the channels.")
         return np.moveaxis(voxels.reshape(*spatial, -1, order="F"), -1, 0)[None]
 
-    return {"": Entry((1, volumes * len(stored.names or "1"), *spatial), read, _geometry(header))}
+    # The voxels are read through a second copy, and nibabel scales them in up to two of float64.
+    rescaled = header.get_slope_inter() not in ((None, None), (1, 0))
+    channels = volumes * len(stored.names or "1")
+    value_bytes = bytes_per_value(stored, copied=True) + 16 * rescaled
+    peak = channels * prod(spatial) * value_bytes
+    return {"": Entry((1, channels, *spatial), read, peak, _geometry(header))}
 
 
 def _geometry(header: Any) -> Geometry | None:

@@ -1,8 +1,10 @@
 import argparse
+import datetime
 import gzip
 import io
 import json
 import os
+import pathlib
 import pickle
 import struct
 import subprocess
@@ -10,19 +12,21 @@ import sys
 import tracemalloc
 import zipfile
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
 import nibabel
 import numpy as np
+import onnx
 import pytest
 import safetensors.torch
 import tifffile
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from instnorm_core import InstNormError, instance_norm
 from instnorm_core.data.axes import Reading, readings, showable
-from instnorm_core.data.files import EXTENSIONS, Geometry, TensorFile, entry, load_tensor
+from instnorm_core.data.files import Geometry, TensorFile, entry, load_tensor
 from instnorm_core.data.settings import Settings, Source
 from instnorm_core.norm.inputs import DTYPES
 from instnorm_core.norm.layer import Layer
@@ -55,6 +59,10 @@ def nii(voxels, kind=nibabel.Nifti1Image, **options):
 
 def tif(pixels, **options):
     return saved(tifffile.imwrite, pixels, **options)
+
+
+def pb(values):
+    return onnx.numpy_helper.from_array(values, "input").SerializeToString()
 
 
 def png(width, height, bits, colour, rows=b"", **chunks):
@@ -119,13 +127,25 @@ SAMPLES = {
     "progressive.jpeg": picture(RGB, "JPEG", progressive=True),
     "x.tif": tif(noise(5, 6, 7)),
     "lzw.tiff": picture(RGB, "TIFF", compression="tiff_lzw", save_all=True, append_images=[RGB]),
+    "x.webp": picture(RGB, "WEBP"),
+    "x.bmp": picture(RGB, "BMP"),
+    "x.pb": pb(X),
     "x.nii": nii(X),
     "x.nii.gz": gzip.compress(nii(X), mtime=0),
 }
 
 
-def test_the_samples_cover_every_extension():
-    assert {name[name.index(".") :] for name in SAMPLES} == set(EXTENSIONS)
+@pytest.mark.parametrize("name", SAMPLES)
+def test_content_decides_the_format_whatever_the_name(name):
+    expected = read(name, SAMPLES[name]).tensor
+    for other in (*SAMPLES, "last.ckpt", "best.pth.tar", "pytorch_model.bin", "weights", ""):
+        assert torch.equal(read(other, SAMPLES[name]).tensor, expected)
+
+
+def test_the_two_kinds_of_zip_are_told_apart_by_their_members():
+    check(read("a", saved(np.savez, **{"train/data/x": X})), X)
+    check(read("a", pt({"x.npy": T})), X)
+    refused("a.npz", zipped({"photos/cat.png": SAMPLES["x.png"]}), "zip archive.*Unpack")
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -143,7 +163,7 @@ def test_a_path_loads_as_an_upload_does_and_leaves_the_file_alone(name, tmp_path
 def test_format_libraries_wait_for_their_first_file():
     code = "import sys, instnorm_core.data.files; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"nibabel", "tifffile", "imagecodecs", "PIL.Image"} & set(modules)
+    assert not {"nibabel", "tifffile", "imagecodecs", "PIL.Image", "onnx"} & set(modules)
 
 
 # Arrays
@@ -302,14 +322,50 @@ def test_quantized_tensors_are_dequantized():
         (lambda: pt(T.to("meta")), "no values"),
         (lambda: pt({"epoch": 3}), "no arrays"),
         (lambda: pt(torch.nn.InstanceNorm2d(3)), "pickled object, torch.nn.*state_dict"),
-        (lambda: pt({"x": T, "args": argparse.Namespace()}), "pickled object, argparse.Namespace"),
+        (lambda: pt({"x": T, "e": argparse.FileType()}), "pickled object, argparse.FileType"),
         (lambda: pt(T, pickle_protocol=4), "pickle_protocol"),
-        (lambda: pickle.dumps(X), "it is a pickle"),
+        (lambda: pickle.dumps(X), "It is a pickle"),
         (lambda: torch.jit.trace(torch.nn.ReLU(), T).save_to_buffer(), "TorchScript"),
     ],
 )
 def test_other_torch_content_is_named(make, cause):
     refused("a.pt", make(), cause)
+
+
+TRAINING_STATE = {
+    "best": [np.float64(0.9), np.int32(3), np.bool_(True), np.str_("adam")],
+    "args": argparse.Namespace(data=pathlib.Path("/data"), steps=range(3), mask=-T),
+    "paths": [pathlib.PureWindowsPath("C:/runs"), datetime.datetime(2020, 1, 2), b""],
+    "names": np.array(["cat", "dog"]),
+    "by class": {np.int64(7): T},
+    "array": np.asfortranarray(X.astype(">f8")),
+    "state_dict": {"x": T},
+}
+
+
+@pytest.mark.parametrize("zip_format", [True, False])
+def test_a_checkpoint_opens_with_what_training_scripts_put_in_it(zip_format):
+    content = pt(TRAINING_STATE, _use_new_zipfile_serialization=zip_format)
+    expected = {"args/mask": -X, "by class/?": X, "array": X, "state_dict/x": X}
+    assert list(TensorFile(io.BytesIO(content), "a.ckpt").shapes) == list(expected)
+    for key, values in expected.items():
+        check(read("a.ckpt", content, key), values, atol=0)
+
+
+def test_a_checkpoint_from_numpy_1_on_windows_opens():
+    records = unzipped(pt({"x": T, "loss": np.float32(1), "out": pathlib.PurePosixPath("a")}))
+    old = records["archive/data.pkl"].replace(b"numpy._core", b"numpy.core")
+    records["archive/data.pkl"] = old.replace(b"PurePosixPath", b"WindowsPath")
+    check(read("a.ckpt", zipped(records)), X)
+
+
+def test_the_program_s_allow_list_is_left_as_it_was_by_any_number_of_threads():
+    content = pt(TRAINING_STATE)
+    with torch.serialization.safe_globals([argparse.Namespace]), ThreadPoolExecutor(4) as pool:
+        before = set(torch.serialization.get_safe_globals())
+        for loaded in pool.map(lambda _: read("a.pt", content, "array"), range(12)):
+            check(loaded, X)
+        assert set(torch.serialization.get_safe_globals()) == before
 
 
 def test_no_file_runs_code(tmp_path, monkeypatch):
@@ -320,9 +376,51 @@ def test_no_file_runs_code(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
     refused("a.pt", pt(Trap()), "could run code")
     refused("a.pt", pt(Trap(), _use_new_zipfile_serialization=False), "could run code")
+    refused("a.pt", pt([T, argparse.Namespace(a=Trap())]), "could run code")
+    refused("a.pt", pt([T, np.array([Trap()])]), "could run code")
     refused("a.npy", saved(np.save, np.array([Trap()])), "could run code")
     refused("a.npz", saved(np.savez, np.array([Trap()])), "could run code")
     assert not list(tmp_path.iterdir())
+
+
+# ONNX tensors
+
+
+@pytest.mark.parametrize("raw", [True, False])
+@pytest.mark.parametrize(
+    "kind",
+    ["FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "INT64", "UINT8", "BOOL", "FLOAT8E5M2", "INT4"],
+)
+def test_onnx_tensors_keep_their_values(kind, raw):
+    code = getattr(onnx.TensorProto, kind)
+    values = abs(2 * X).astype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    listed = onnx.helper.make_tensor("x", code, X.shape, values.flatten())
+    loaded = read("a.pb", pb(values) if raw else listed.SerializeToString())
+    check(loaded, values.astype(float), atol=0)
+    assert loaded.tensor.itemsize == {"DOUBLE": 8, "FLOAT16": 2, "BFLOAT16": 2}.get(kind, 4)
+
+
+def test_an_onnx_tensor_may_have_its_sizes_packed():
+    content = pb(X).replace(b"\x08\x02\x08\x03\x08\x04\x08\x05", b"\x0a\x04\x02\x03\x04\x05", 1)
+    assert content != pb(X)
+    check(read("a.pb", content), X)
+
+
+def test_other_onnx_content_is_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X.tofile("other.bin")
+    outside = onnx.numpy_helper.from_array(X)
+    onnx.external_data_helper.set_external_data(outside, "other.bin")
+    outside.ClearField("raw_data")
+    refused("a.pb", outside.SerializeToString(), "another file")
+    refused("a.pb", pb(np.array(["a"], object)), "text")
+    model = onnx.helper.make_model(onnx.helper.make_graph([], "empty", [], []))
+    refused("a.onnx", model.SerializeToString(), "ONNX model")
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    refused("x.pb", SAMPLES["x.pb"], r"pip install.*\[onnx\]")
 
 
 # Images
@@ -333,7 +431,9 @@ def test_no_file_runs_code(tmp_path, monkeypatch):
 def test_png_keeps_its_depth_and_its_alpha(channels, dtype):
     pixels = noise(5, 7, channels, dtype=dtype)
     loaded = read("a.png", imagecodecs.png_encode(pixels))
-    check(loaded, chw(pixels, np.iinfo(dtype).max), "0 to 1")
+    levels, note = (255, "0 to 1") if dtype == np.uint8 else (1, "from uint16 to float32")
+    check(loaded, chw(pixels, levels), note)
+    assert loaded.white == np.iinfo(dtype).max / levels
     assert ("Alpha" in " ".join(loaded.notes)) == (channels in (2, 4))
 
 
@@ -344,7 +444,7 @@ def test_png_keeps_its_depth_and_its_alpha(channels, dtype):
         (png(2, 1, 2, 0, b"\0\x70"), [[1 / 3, 1]]),
         (png(2, 1, 4, 0, b"\0\x3f"), [[0.2, 1]]),
         (png(2, 1, 8, 0, b"\0\x33\xff", tRNS=b"\0\x33"), [[0.2, 1], [0, 1]]),
-        (png(1, 1, 16, 2, b"\0" + b"\x33" * 6, tRNS=b"\x33" * 6), [[0.2], [0.2], [0.2], [0]]),
+        (png(1, 1, 16, 2, b"\0" + b"\x33" * 6, tRNS=b"\x33" * 6), [[0x3333]] * 3 + [[0]]),
         (png(2, 1, 1, 3, b"\0\x80", PLTE=b"\xff\0\0\0\x33\0"), [[0, 1], [0.2, 0], [0, 0]]),
         (png(1, 1, 8, 3, b"\0\0", PLTE=b"\xff\0\0", tRNS=b"\x33"), [[1], [0], [0], [0.2]]),
         (png(1, 1, 8, 0, b"\0\x33", gAMA=struct.pack(">I", 100_000)), [[0.2]]),
@@ -355,9 +455,19 @@ def test_rarer_png_kinds(content, channels):
     check(read("a.png", content), np.array(channels)[None, :, None])
 
 
-def test_an_animation_says_that_one_frame_is_read():
-    content = picture(RGB, "PNG", save_all=True, append_images=[ImageOps.flip(RGB)])
+@pytest.mark.parametrize("format", ["PNG", "WEBP"])
+def test_an_animation_says_that_one_frame_is_read(format):
+    content = picture(RGB, format, save_all=True, append_images=[ImageOps.flip(RGB)], lossless=True)
     check(read("a.png", content), chw(RGB), "first frame")
+
+
+def test_webp_and_bmp_kinds():
+    rgba, indexed = Image.fromarray(noise(5, 7, 4) | 1), RGB.quantize(20)
+    check(read("a.webp", picture(rgba, "WEBP", lossless=True)), chw(rgba), "Alpha", "0 to 1")
+    check(read("a.bmp", picture(RGB, "BMP")), chw(RGB))
+    check(read("a.bmp", picture(RGB.convert("L"), "BMP")), chw(RGB.convert("L")))
+    check(read("a.bmp", picture(RGB.convert("1"), "BMP")), chw(RGB.convert("1").convert("L")))
+    check(read("a.bmp", picture(indexed, "BMP")), chw(indexed.convert("RGB")), "Palette")
 
 
 @pytest.mark.parametrize(("format", "name"), [("JPEG", "a.jpg"), ("TIFF", "a.tif")])
@@ -370,7 +480,7 @@ def test_colours_are_those_that_pillow_shows(format, name, mode):
 
 
 @pytest.mark.parametrize("orientation", range(10))
-@pytest.mark.parametrize("format", ["PNG", "JPEG", "TIFF"])
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "WEBP", "TIFF"])
 def test_exif_orientation_is_applied(format, orientation):
     exif = Image.Exif()
     exif[274] = orientation
@@ -401,7 +511,7 @@ def test_16_bit_colour_tiff_however_it_is_stored(options):
     planes = np.moveaxis(pixels, 2, 0)
     for stored, planarconfig in ((pixels, "contig"), (planes, "separate")):
         content = tif(stored, photometric="rgb", planarconfig=planarconfig, **options)
-        check(read("a.tif", content), chw(pixels, 65535))
+        check(read("a.tif", content), chw(pixels, 1), atol=0)
 
 
 def test_rarer_tiff_kinds():
@@ -410,16 +520,38 @@ def test_rarer_tiff_kinds():
     check(read("a.tif", tif(X[0, 0] * 100)), chw(X[0, 0] * 100, 1), atol=0)
     check(read("a.tif", tif(grey, photometric="miniswhite")), 1 - chw(grey), "inverted")
     check(read("a.tif", picture(Image.fromarray(grey > 99), "TIFF")), chw(grey > 99, 1))
-    check(read("a.tif", tif(signed)), chw(signed + 32768.0, 65535), "-32,768 to 32,767")
-    check(read("a.tif", tif(wide)), chw(wide, 2**32 - 1), "float64", atol=1e-15)
+    check(read("a.tif", tif(signed)), chw(signed, 1), "from int16", atol=0)
+    check(read("a.tif", tif(wide)), chw(wide, 1), "float64", atol=0)
     twelve = noise(5, 8, dtype=np.uint16) >> 4
-    check(read("a.tif", tif(twelve, bitspersample=12)), chw(twelve, 4095))
+    check(read("a.tif", tif(twelve, bitspersample=12)), chw(twelve, 1), atol=0)
+    assert read("a.tif", tif(twelve, bitspersample=12)).white == 4095
     check(read("a.tif", tif(grey, colormap=colours)), colours[None, :, grey] / 65535, "Palette")
     indexed = RGB.quantize(20)
     check(read("a.tif", picture(indexed, "TIFF")), chw(indexed.convert("RGB")))
     check(read("a.tif", tif(rgba, photometric="rgb")), chw(rgba), "Alpha")
     flat = np.full((16, 16, 3), [200, 50, 10], np.uint8)
     check(read("a.tif", tif(flat, compression="jpeg")), chw(flat), atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"), [("int64", 0, 255), ("int32", 0, 255), ("uint16", 100, 630)]
+)
+def test_deep_integer_images_keep_their_values_and_normalize_to_a_spread_of_1(dtype, low, high):
+    pixels = np.random.default_rng(0).integers(low, high, (20, 21), dtype, endpoint=True)
+    loaded = read("a.tif", tif(pixels))
+    check(loaded, chw(pixels, 1), atol=0)
+    assert instance_norm(loaded.tensor).std(correction=0) == pytest.approx(1, abs=1e-6)
+
+
+def test_masks_and_deep_images_are_as_tifffile_reads_them():
+    deep, inks = noise(5, 7, dtype=np.uint16), noise(5, 7, 4, dtype=np.uint16)
+    for content, note in [
+        (tif(noise(5, 7) > 99), "0 as white"),
+        (tif(deep, photometric="miniswhite"), "0 as white"),
+        (tif(deep, colormap=noise(3, 2**16, dtype=np.uint16)), "indices"),
+        (tif(inks, photometric="separated"), "SEPARATED"),
+    ]:
+        check(read("a.tif", content), chw(tifffile.imread(io.BytesIO(content)), 1), note, atol=0)
 
 
 def test_tiff_stacks_have_channels_first_and_then_depth():
@@ -527,6 +659,7 @@ def oversized():
         "palette.png": png(2**14, 2**13, 1, 3, PLTE=b"abc"),
         "a.jpg": bytes(jpeg),
         "a.tif": tiff.getvalue(),
+        "a.pb": onnx.TensorProto(dims=[side, side], data_type=1).SerializeToString(),
         "a.nii": volume.binaryblock,
         "a.nii.gz": gzip.compress(volume.binaryblock),
     }
@@ -536,6 +669,42 @@ def oversized():
 @pytest.mark.parametrize("name", oversized())
 def test_too_many_values_are_refused_from_the_header(name):
     refused(name, oversized()[name], r"up to 2\^28")
+    with pytest.raises(InstNormError, match=r"up to 2\^28"):
+        TensorFile(io.BytesIO(oversized()[name]), name).peak_bytes()
+
+
+def large_files():
+    floats = np.zeros((1024, 1024, 3), np.float32)
+    image, counts = Image.new("RGB", (1024, 1024)), floats.astype(np.int16)
+    volume = nibabel.Nifti1Image(counts, np.eye(4))
+    volume.header.set_slope_inter(0.5, 1)
+    return {
+        "floats.npy": lambda: saved(np.save, floats),
+        "fortran.npy": lambda: saved(np.save, floats.T),
+        "wide.npz": lambda: saved(np.savez_compressed, np.full(floats.shape, 2**30, np.int32)),
+        "array.pt": lambda: pt(floats),
+        "a.pb": lambda: pb(floats),
+        "deep.png": lambda: imagecodecs.png_encode(counts.view(np.uint16)),
+        "a.webp": lambda: picture(image, "WEBP", method=0),
+        "cmyk.jpg": lambda: picture(image.convert("CMYK"), "JPEG"),
+        "palette.tif": lambda: picture(image.convert("P"), "TIFF"),
+        "deep.tif": lambda: tif(counts, compression="zlib", photometric="rgb"),
+        "scaled.nii.gz": lambda: gzip.compress(volume.to_bytes(), 1),
+    }
+
+
+@pytest.mark.parametrize("name", large_files())
+def test_the_header_bounds_the_memory_that_reading_takes(name):
+    file = TensorFile(io.BytesIO(large_files()[name]()), name)
+    file.read()  # Imports the format's library.
+    tracemalloc.start()
+    promised = file.peak_bytes()
+    unpacked_early = tracemalloc.get_traced_memory()[1]
+    file.read()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert unpacked_early < 10_000
+    assert peak <= promised < 6 * peak
 
 
 def test_large_files_on_disk_are_refused_unread(tmp_path):
@@ -555,26 +724,25 @@ def test_a_compressed_torch_file_counts_at_its_unpacked_size(monkeypatch):
     refused("a.pt", content, "unpacks to 40,")
 
 
+def test_a_compressed_pickle_is_not_unpacked_to_list_its_keys():
+    refused("a.pt", zipped(unzipped(pt([T, " " * 2**25]))), "pickle unpacks to 33,")
+
+
 # Bad files
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-def test_empty_and_mislabelled_files_are_named_as_such(name):
-    refused(name, b"", "empty")
-    refused(name, b"version https://git-lfs.github.com/spec/v1\n", "Git LFS")
-    refused(name, b"<!DOCTYPE html><html>", "web page")
-    refused(name, b"1.0,2.0\n3.0,4.0\n", "text")
-    refused(name, bytes(1000), "mislabelled")
-    for other in ("x.npy", "x.npz", "x.safetensors", "x.pt", "x.png", "x.jpg", "x.tif", "x.nii"):
-        kin = {"legacy.pth": "x.pt", "progressive.jpeg": "x.jpg", "lzw.tiff": "x.tif"}
-        if other != kin.get(name, name):
-            refused(name, SAMPLES[other], f"Rename it to end in {other[1:]}")
+def test_what_is_no_tensor_is_named():
+    refused("a.pt", b"", "empty")
+    refused("a.pt", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS")
+    refused("a.png", b"<!DOCTYPE html><html>", "web page")
+    refused("a.npy", b"1.0,2.0\n3.0,4.0\n", "text")
+    refused("a.png", picture(RGB, "GIF"), "GIF")
+    refused("a.nii", bytes(1000), "truncated or damaged")
 
 
 def test_other_bad_files_and_paths(tmp_path):
-    refused("a.csv", b"1,2", "supported formats .* extension .csv")
-    refused("weights", SAMPLES["x.pt"], "no extension")
-    refused("a.nii", SAMPLES["x.nii.gz"], "end in .nii.gz")
+    refused("a.csv", b"1,2", "supported formats are NumPy")
+    refused("a.csv", b"BMI,age,height\n21,30,170\n", "text")
     refused("a.nii.gz", gzip.compress(SAMPLES["x.npy"]), "other than a NIfTI")
     refused("a.npz", saved(np.savez), "no arrays")
     refused("a.png", png(2**20, 1, 8, 0, bytes(2**20 + 1)), "pixels a side")
@@ -594,6 +762,39 @@ def test_a_truncated_file_is_refused_unless_all_of_its_values_are_there(name):
         except InstNormError:
             continue
         assert torch.equal(x, whole), length
+
+
+STACK = noise(3, 5, 20, 21)
+CUTTABLE = {
+    "ome.tif": tif(STACK, ome=True, metadata={"axes": "CZYX"}),
+    "lzw.tif": picture(RGB, "TIFF", compression="tiff_lzw"),
+    "big.tif": tif(STACK[0], bigtiff=True, compression="zlib", tile=(16, 16)),
+    "imagej.tif": tif(STACK, imagej=True),
+    "one imagej directory.tif": tif(STACK, imagej=True, truncate=True),
+    "one directory.tif": tif(STACK, truncate=True),
+    "lossless.webp": picture(RGB, "WEBP", lossless=True),
+    "palette.bmp": picture(RGB.quantize(20), "BMP"),
+}
+
+
+@pytest.mark.parametrize(("name", "cuts"), [("ome.tif", [100]), ("lzw.tif", range(1, 7))])
+def test_a_tiff_that_lacks_only_the_value_of_a_tag_is_refused(name, cuts):
+    for cut in cuts:
+        refused(name, CUTTABLE[name][:-cut], "truncated")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", SAMPLES | CUTTABLE)
+def test_no_cut_changes_a_value_even_where_libraries_are_told_to_carry_on(name, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    content = (SAMPLES | CUTTABLE)[name]
+    whole = read(name, content).tensor
+    for cut in [*range(1, 40), *range(40, len(content), len(content) // 40)]:
+        try:
+            x = read(name, content[:-cut]).tensor
+        except InstNormError:
+            continue
+        assert torch.equal(x, whole), cut
 
 
 def damaged(content, rng):

@@ -124,6 +124,12 @@ def test_any_image_joins_the_batch(size, mode, colour, expected):
     assert not any("Alpha is kept" in note for note in photo.notes)
 
 
+def test_a_16_bit_photo_is_scaled_by_its_white():
+    Image.fromarray(np.full((40, 60), 0x3333, np.uint16)).save(file := io.BytesIO(), "PNG")
+    photo = as_photo(TensorFile(file, "deep.png").read())
+    assert photo.tensor.mean() == pytest.approx(0.2)
+
+
 def test_a_portrait_photo_keeps_its_top_and_bottom():
     portrait = torch.zeros(1, 3, 900, 600)
     portrait[..., :30, :] = portrait[..., -30:, :] = 1

@@ -47,6 +47,12 @@ def test_known_values(values, dtype, expected, device):
     np.testing.assert_allclose(floats(y)[0], expected, atol=1e-6)
 
 
+def test_a_weight_too_large_to_divide_by_the_spread_in_float32():
+    x = torch.tensor([[[-0.01, 0.0, 0.01], [5, 5, 5]]], dtype=torch.bfloat16)
+    y = instance_norm(x, weight=[1e38, 1e38], eps=1e-12)
+    np.testing.assert_allclose(floats(y) / 1e38, [[[-1.2247, 0, 1.2247], [0, 0, 0]]], atol=2**-8)
+
+
 def read_only(x):
     x = x.copy()
     x.flags.writeable = False
