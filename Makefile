@@ -20,5 +20,5 @@ bench: .venv/requirements-dev.done
 
 .venv/%.done: %.txt requirements.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r $<
+	$(BIN)/pip install -r $<
 	touch $@

@@ -15,6 +15,8 @@ from instnorm_core.norm.inputs import DTYPES
 from instnorm_core.norm.layer import Layer
 from instnorm_core.norm.layout import Layout, layout_of, require_spread, require_within_limit
 
+_GROUP_BYTES = 200
+
 
 @dataclass(frozen=True)
 class Source:
@@ -37,8 +39,13 @@ class Source:
 
     @property
     def peak_bytes(self) -> int:
-        """The input, our output and torch's, and the arrays with an entry for each group."""
-        return 3 * self.layout.size * DTYPES[self.dtype].itemsize + 200 * self.layout.groups
+        """Our output, torch's, the arrays with an entry for each group, and any new input."""
+        dtype, given = DTYPES[self.dtype], self.data
+        at_hand = (
+            isinstance(given, Loaded) and given.tensor.dtype == dtype and not self.channels_last
+        )
+        tensors = 2 if at_hand else 3
+        return tensors * self.layout.size * dtype.itemsize + _GROUP_BYTES * self.layout.groups
 
     def check(self) -> None:
         """Refuse what can't be built, without allocating it."""

@@ -140,10 +140,11 @@ def download(page, label):
 
 def upload(page, name, content, shelf="upload"):
     """Give a file to a shelf, whose uploader is replaced once the server has it."""
-    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
     field = page.locator(f".st-key-{shelf}_shelf input[type=file]").element_handle()
-    field.set_input_files(file)
-    page.wait_for_function("field => !field.isConnected", arg=field, timeout=120_000)
+    with tempfile.TemporaryDirectory() as folder:  # Playwright is much slower with a buffer.
+        Path(folder, name).write_bytes(content)
+        field.set_input_files(Path(folder, name))
+        page.wait_for_function("field => !field.isConnected", arg=field, timeout=120_000)
     settle(page)
 
 

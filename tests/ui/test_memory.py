@@ -1,3 +1,6 @@
+from contextlib import nullcontext
+from weakref import WeakSet
+
 import pytest
 import torch
 
@@ -5,6 +8,7 @@ from instnorm_core import InstNormError
 from instnorm_core.data.settings import Settings, Source
 from instnorm_core.norm.layer import Layer
 from instnorm_ui import memory
+from instnorm_ui.uploads import Upload
 
 MEDIUM = Settings(Source(shape=(1, 1, 100_000)))  # 1.2 MB at its peak.
 
@@ -54,3 +58,21 @@ def test_a_failed_allocation_in_torch_is_recognized():
         torch.empty(2**60, dtype=torch.uint8)
     assert memory.ran_out(caught.value)
     assert not memory.ran_out(RuntimeError("something else"))
+
+
+def test_uploads_take_their_share_of_the_budget_until_they_are_gone(slots, monkeypatch):
+    monkeypatch.setattr(memory, "_uploads", WeakSet())
+    upload = Upload("large.npy", nbytes=2_000_000)
+    with pytest.raises(InstNormError, match=r"uploads hold 0\.002 GB\. Remove an upload"):
+        slots[0].case(MEDIUM)
+    del upload
+    assert slots[0].case(MEDIUM).layout.size == 100_000
+
+
+@pytest.mark.parametrize(("limit", "fits"), [("max\n", True), ("1000000\n", False)])
+def test_the_budget_sees_a_container_s_limit(slots, monkeypatch, tmp_path, limit, fits):
+    monkeypatch.delenv(memory.BUDGET_VARIABLE)
+    (tmp_path / "memory.max").write_text(limit)
+    monkeypatch.setattr(memory, "_LIMIT_FILES", [tmp_path / "memory.max", tmp_path / "missing"])
+    with nullcontext() if fits else pytest.raises(InstNormError, match="budget is 0 GB"):
+        assert slots[0].case(MEDIUM).layout.size == 100_000
