@@ -47,7 +47,7 @@ def app_options() -> dict[str, Any]:
 async def _name_browser(request: Request, respond: RequestResponseEndpoint) -> Response:
     """Give a browser a random cookie with its first page. Its uploads are kept under that."""
     response = await respond(request)
-    is_page = response.headers.get("content-type", "").startswith("text/html")
+    is_page = "text/html" in request.headers.get("accept", "")
     if is_page and state.COOKIE not in request.cookies:
         response.set_cookie(state.COOKIE, secrets.token_urlsafe(), _COOKIE_SECONDS, httponly=True)
     return response
