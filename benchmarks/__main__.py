@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-PARTS = ["core", "functions", "diagnosis", "browser", "load"]
+PARTS = ["core", "functions", "diagnosis", "layers", "browser", "load"]
 
 print(
     f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "

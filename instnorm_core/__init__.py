@@ -4,9 +4,9 @@ from instnorm_core.data.files import load_tensor
 from instnorm_core.errors import InstNormError
 from instnorm_core.features.diagnose.diagnosis import diagnose
 from instnorm_core.features.diagnose.probe import probe
+from instnorm_core.features.layers.comparison import compare_runs
 from instnorm_core.features.match.agreement import compare_with_torch
-from instnorm_core.models.capture import capture
-from instnorm_core.models.capture_file import load_capture
+from instnorm_core.models.capture import capture, load_capture
 from instnorm_core.norm.normalization import Stats, group_stats, instance_norm
 from instnorm_core.norm.running import update_running_stats
 from instnorm_core.report import plot
@@ -15,6 +15,7 @@ __all__ = [
     "InstNormError",
     "Stats",
     "capture",
+    "compare_runs",
     "compare_with_torch",
     "diagnose",
     "group_stats",

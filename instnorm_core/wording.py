@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+NAME_IN_SENTENCE = 100  # A sentence has room for more of a name than a table's cell has.
+
 
 def number(value: float, digits: int = 3) -> str:
     """A short form: 0.5, 1,230, 2.4e-7."""
@@ -35,3 +37,8 @@ def listed(items: Sequence[str], most: int = 12) -> str:
     """Such as "a, b and c" or, past `most` items, "a, b and 5 more"."""
     shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def shortened(name: str, most: int = 48) -> str:
+    """A name of up to `most` characters as it is, and a longer one without its middle."""
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[-(most // 2) :]}"

@@ -6,7 +6,8 @@ from pathlib import Path
 from instnorm_core.data.axes import showable
 from instnorm_core.data.files import Loaded, TensorFile, open_path
 from instnorm_core.errors import InstNormError
-from instnorm_core.models.capture_file import Capture, capture_bytes
+from instnorm_core.models.capture import Capture
+from instnorm_core.models.capture_file import capture_bytes
 from instnorm_ui import captures, shelf, sidebar
 from instnorm_ui.uploads import TensorUpload, Upload
 

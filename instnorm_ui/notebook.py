@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 if TYPE_CHECKING:  # Importing this package mustn't import torch: see process.py.
     from instnorm_core.data.files import Loaded
-    from instnorm_core.models.capture_file import Capture
+    from instnorm_core.models.capture import Capture
     from instnorm_core.norm.layer import Options
 
 
@@ -76,7 +76,7 @@ def show(
     """
     from instnorm_core.data.files import Loaded
     from instnorm_core.errors import InstNormError
-    from instnorm_core.models.capture_file import Capture
+    from instnorm_core.models.capture import Capture
     from instnorm_core.norm.case import Case
     from instnorm_core.norm.layout import require_within_limit
 

@@ -1,6 +1,8 @@
 """A case's tensors and statistics, as files."""
 
+import csv
 import io
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,6 +13,9 @@ from instnorm_core.measure.statistics import table
 from instnorm_core.norm.case import Case
 
 TENSORS_FILE = "instnorm-tensors.npz"
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 def exportable(tensor: Tensor) -> Array:
@@ -33,3 +38,14 @@ def tensors_file(case: Case) -> io.BytesIO:
 def statistics_file(case: Case) -> str:
     """A CSV row for every group."""
     return table(case).to_csv(index=False)
+
+
+def csv_file(rows: "DataFrame") -> str:
+    """A table whose text may be a user's, such as layer names, and has to stay text."""
+
+    def inert(cell: object) -> object:
+        # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+        is_formula = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
+        return f"'{cell}" if is_formula else cell
+
+    return rows.map(inert).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, na_rep="nan")

@@ -1,224 +1,154 @@
-"""Recording what a model's InstanceNorm layers are given in one forward pass."""
+"""Captures: making one from a torch model or an ONNX file, looking at it, and opening one."""
 
-import sys
-import warnings
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from fnmatch import fnmatchcase
-from functools import partial
-from inspect import signature
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-import torch
-from torch import Tensor, nn
-from torch.nn.modules.instancenorm import _InstanceNorm
-from torch.overrides import TorchFunctionMode
+from torch import nn
 
 from instnorm_core.errors import InstNormError
-from instnorm_core.kernels.formats import as_floats
-from instnorm_core.models.capture_file import Call, Capture
-from instnorm_core.norm.layer import Layer
-from instnorm_core.norm.normalization import Stats
-from instnorm_core.wording import listed
+from instnorm_core.markup import markdown_table, plain
+from instnorm_core.models import capture_file, survey
+from instnorm_core.models.figures import float16_chart, spread_chart
+from instnorm_core.models.onnx_run import run_onnx
+from instnorm_core.models.run import Call, Run
+from instnorm_core.models.torch_run import Norm, run_torch
+from instnorm_core.plotting.document import Document, Drawn
+from instnorm_core.wording import count, listed
 
-# Where a module keeps its parameters, buffers, children and hooks.
-_REGISTRIES = {key for key, value in vars(nn.Module()).items() if isinstance(value, dict | set)}
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Capture(Run, Drawn):
+    """The norm layers of one forward pass. `capture[name]` is one layer's `Call`."""
+
+    def __getitem__(self, name: str) -> Call:
+        for call in self.calls:
+            if call.name == name:
+                return call
+        names = listed([call.name for call in self.calls])
+        reason = self.left_out.get(name, f"Choose among {names}.")
+        raise InstNormError(f"This capture has no layer {name!r}. {reason}")
+
+    def __contains__(self, name: object) -> bool:
+        return any(call.name == name for call in self.calls)
+
+    def __iter__(self) -> Iterator[str]:
+        return (call.name for call in self.calls)
+
+    def __len__(self) -> int:
+        return len(self.calls)
+
+    def table(self) -> "DataFrame":
+        """The Layers page's table, with a row for each call. docs/layers.md has its columns."""
+        return survey.table([*map(survey.layer_row, self.calls)])
+
+    def document(self) -> Document:
+        """What a notebook draws."""
+        rows = [*map(survey.layer_row, self.calls)]
+        return Document(
+            [
+                f"**{survey.verdict(rows)}** {survey.float16_sentence(rows)}",
+                [spread_chart(rows), float16_chart(rows)],
+                markdown_table(survey.text_rows(rows)),
+                plain(survey.left_out_sentence(self)),
+            ]
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a safetensors file, unless `load_capture` would refuse to open it.
+
+        Outputs that don't fit in the file's 2 GiB are left out, with a warning.
+
+        Args:
+            path: Where to write the file.
+        """
+        capture_file.write(self, path)
+
+    def __repr__(self) -> str:
+        held = [t for call in self.calls for t in (call.input, call.output) if t is not None]
+        megabytes = sum(tensor.nbytes for tensor in (*held, *self.model_outputs)) / 2**20
+        lines = [f"{count(len(self.calls), 'layer')}, {megabytes:,.1f} MiB"]
+        lines += [f"  {call.name}: {call.layout}" for call in self.calls]
+        return "\n".join(filter(None, [*lines, survey.left_out_sentence(self)]))
 
 
 def capture(
-    model: nn.Module,
+    model: nn.Module | str | PathLike[str],
     example_input: Any,
     *,
     kwargs: Mapping[str, Any] | None = None,
     layers: str | Iterable[str] | None = None,
+    norms: Norm | Iterable[Norm] = (),
+    providers: Sequence[Any] | None = None,
 ) -> Capture:
-    """Run `model` once, in the mode it is in, and record every InstanceNorm call.
+    """Run `model` once, and record the input, output and settings of each norm layer.
 
-    The model and torch's random state are left as they were.
+    A torch model runs in the mode that it is in. It and torch's random state are left as they were.
 
     Args:
-        model: The module to run, on any device.
-        example_input: The model's input. As in torch.export, a tuple is several inputs.
+        model: A module on any device, or the path of an ONNX file.
+        example_input: The model's input. As in torch.export, a tuple is several inputs. An ONNX
+            file also takes a dictionary of inputs by name.
         kwargs: The model's keyword inputs.
         layers: The layers to record, each by its name, a parent module's name, or a pattern
             such as "encoder.*.norm1". The default is all of them.
+        norms: Hand-written norm modules to record beside InstanceNorm and GroupNorm, each by its
+            class or as in `layers`. For an ONNX file, "BatchNormalization" adds those nodes.
+        providers: ONNX Runtime's execution providers, for an ONNX file. The default is the CPU.
     """
-    _require_python_model(model)
-    layers = "*" if layers is None else layers
-    patterns = (
-        [layers] if isinstance(layers, str) or not isinstance(layers, Iterable) else [*layers]
-    )
-    if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
+    layers, norms = _as_list("*" if layers is None else layers), _as_list(norms)
+    if not layers or not all(isinstance(pattern, str) for pattern in layers):
         raise InstNormError(
-            f"layers takes one or more names, but got {repr(patterns)[:80]}. "
+            f"layers takes one or more names, but got {repr(layers)[:80]}. "
             "Use names from model.named_modules(), or leave it out to capture every layer."
         )
-    inputs = example_input if type(example_input) is tuple else (example_input,)
-    recorder = _Recorder(patterns)
-    with _isolated(model), torch.no_grad():
-        recorder.follow(model)
-        with recorder:
-            model(*inputs, **kwargs or {})
-    return recorder.result()
-
-
-class _Active(NamedTuple):
-    """A module that is running now, and the shapes of its tensor arguments."""
-
-    name: str
-    module: nn.Module
-    shapes: list[torch.Size]
-
-
-class _Recorder(TorchFunctionMode):
-    """Records the arguments of F.instance_norm, and names them after the module that called it.
-
-    Hooks on the module would record the wrong input where a subclass permutes or casts first.
-    """
-
-    def __init__(self, patterns: list[str]) -> None:
-        super().__init__()
-        self.patterns = patterns
-        self.stack: list[_Active] = []
-        self.ran: dict[str, None] = {}  # An ordered set.
-        self.calls: list[Call] = []
-
-    def follow(self, model: nn.Module) -> None:
-        def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
-            given = *args, *kwargs.values()
-            shapes = [x.shape for x in given if isinstance(x, Tensor) and not x.is_nested]
-            self.stack.append(_Active(name, module, shapes))
-            if isinstance(module, _InstanceNorm):
-                self.ran[name] = None
-
-        def leave(module: nn.Module, *_: Any) -> None:
-            if self.stack[-1].module is module:  # It wasn't pushed if an earlier hook raised.
-                self.stack.pop()
-
-        self.stack.append(_Active(type(model).__name__, nn.Identity(), []))
-        for path, module in model.named_modules():
-            if not isinstance(module, torch.jit.ScriptModule):
-                # torch.compile keeps the model that it wraps under _orig_mod.
-                name = ".".join(part for part in path.split(".") if part != "_orig_mod")
-                hook = partial(enter, name or type(module).__name__)
-                module.register_forward_pre_hook(hook, with_kwargs=True)
-                module.register_forward_hook(leave, always_call=True)
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if func is nn.functional.instance_norm:
-            arguments = signature(func).bind(*args, **kwargs or {})
-            arguments.apply_defaults()
-            self._record(arguments.arguments)
-        return func(*args, **kwargs or {})
-
-    def _record(self, given: dict[str, Any]) -> None:
-        name, module, shapes = self.stack[-1]
-        x, batched = given["input"], True
-        if not isinstance(module, _InstanceNorm):
-            name += ".instance_norm()"
-        elif len(x) == 1 and x.shape[1:] in shapes and x.ndim == module._get_no_batch_dim() + 1:
-            x, batched = x[0], False  # The module added that batch axis itself.
-        self.ran[name] = None
-        if not (self._wanted(name) and x.numel()):
-            return
-        if x.is_meta:
-            raise InstNormError(
-                f"A capture needs values, but the input of {name} is on the meta device. "
-                "Put the model and its input on the CPU or a GPU."
-            )
-        weight, bias, mean, var = (
-            None if given[key] is None else as_floats(given[key]).copy()
-            for key in ("weight", "bias", "running_mean", "running_var")
-        )
-        own_stats = bool(given["use_input_stats"])
-        training = own_stats and module.training
-        # A Layer in eval mode applies its running statistics, so leave out any that went unused.
-        unused = mean is None or (own_stats and not training)
-        running = None if unused else Stats(mean, var)
-        layer = Layer(batched, float(given["eps"]), weight, bias, running, training)
-        x = x.detach().as_subclass(Tensor)
-        x = x.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        self.calls.append(Call(name, x, layer))
-
-    def _wanted(self, name: str) -> bool:
-        return any(_matches(name, pattern) for pattern in self.patterns)
-
-    def result(self) -> Capture:
-        if not self.ran:
-            raise InstNormError(
-                "A capture needs an InstanceNorm layer, but none ran on this input. GroupNorm and "
-                "hand-written norms don't count, and an exported graph has no layers: pass the "
-                "model that it was exported from."
-            )
-        for pattern in self.patterns:
-            if not any(_matches(name, pattern) for name in self.ran):
-                raise InstNormError(
-                    f"Each entry of layers must match an InstanceNorm layer that ran, but "
-                    f"{pattern!r} matches none. Choose among {listed(list(self.ran))}."
-                )
-        totals = Counter(call.name for call in self.calls)
-        if missed := [name for name in self.ran if self._wanted(name) and name not in totals]:
-            message = (
-                f"Nothing was recorded of {listed(missed)}. A layer must pass values to "
-                "F.instance_norm, which an empty, quantized or hand-written one doesn't."
-            )
-            if not self.calls:
-                raise InstNormError(message)
-            warnings.warn(message, stacklevel=3)
-        seen = Counter[str]()
-        for i, call in enumerate(self.calls):
-            seen[call.name] += 1
-            if totals[call.name] > 1:
-                self.calls[i] = replace(call, name=f"{call.name} (call {seen[call.name]})")
-        return Capture(tuple(self.calls))
-
-
-def _matches(name: str, pattern: str) -> bool:
-    """Whether `pattern` is the name of the layer or of a parent, literally or with wildcards."""
-    return f"{name}.".startswith(f"{pattern}.") or fnmatchcase(f"{name}.", f"{pattern}.*")
-
-
-def _require_python_model(model: object) -> None:
-    if not isinstance(model, nn.Module):
+    if wrong := [norm for norm in norms if not isinstance(norm, str | type)]:
         raise InstNormError(
-            f"capture takes a torch.nn.Module, but got a {type(model).__name__}. "
-            "Build the model, load its weights into it, and pass that."
+            f"norms takes classes and names of modules, but got a {type(wrong[0]).__name__}. "
+            "Pass the class itself, as in norms=[MyNorm]."
         )
-    for name, module in model.named_modules():
-        if isinstance(module, torch.jit.ScriptModule) and "aten::instance_norm" in str(
-            getattr(module, "inlined_graph", "")
-        ):
-            raise InstNormError(
-                f"Layers can be recorded only while they run in Python, but {name or 'the model'} "
-                "is TorchScript. Pass the model from before torch.jit.script or torch.jit.trace."
-            )
+    if isinstance(model, str | PathLike):
+        chosen = _as_list(providers or ())
+        run = run_onnx(Path(model), example_input, kwargs or {}, layers, norms, chosen)
+    elif not isinstance(model, nn.Module):
+        raise InstNormError(
+            f"capture takes a torch.nn.Module or the path of an ONNX file, but got a "
+            f"{type(model).__name__}. Build the model, load its weights into it, and pass that."
+        )
+    elif providers:
+        raise InstNormError(
+            "providers is for ONNX files, but the model is a torch module. Use model.to(device)."
+        )
+    else:
+        inputs = example_input if type(example_input) is tuple else (example_input,)
+        run = run_torch(model, inputs, kwargs or {}, layers, norms)
+    if not run.calls:
+        why = survey.left_out_sentence(run) or (
+            "TorchScript and torch.export graphs have no layers: pass the original model."
+        )
+        raise InstNormError(
+            f"A capture needs an instance norm or a group norm, but none ran. {why}"
+        )
+    return Capture(**vars(run))
 
 
-@contextmanager
-def _isolated(model: nn.Module) -> Iterator[None]:
-    """Run the model's Python source, then undo every change to the model and to random state."""
-    modules, tensors = list(model.modules()), [*model.parameters(), *model.buffers()]
-    with ExitStack() as undo:
-        if "torch._dynamo" in sys.modules:  # Otherwise nothing is compiled, and the import is slow.
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
-        undo.enter_context(torch.random.fork_rng([], device_type="cpu"))
-        for gpu in {t.device for t in tensors if t.device.type not in ("cpu", "meta")}:
-            undo.enter_context(torch.random.fork_rng([gpu], device_type=gpu.type))
-        for module in modules:
-            if not isinstance(module, torch.jit.ScriptModule):
-                state = vars(module)
-                for table in state, *(state[key] for key in _REGISTRIES & state.keys()):
-                    undo.callback(table.update, table.copy())
-                    undo.callback(table.clear)
-        for part in (*modules, *tensors):  # Lazy modules and parameters change their class.
-            undo.callback(object.__setattr__, part, "__class__", type(part))
-        for tensor in tensors:  # The pass works on a copy of the values.
-            undo.callback(setattr, tensor, "data", tensor.data)
-            if not nn.parameter.is_lazy(tensor):
-                with torch.inference_mode(tensor.data.is_inference()):
-                    tensor.data = tensor.data.clone()
-        yield
+def load_capture(file: str | PathLike[str] | BinaryIO) -> Capture:
+    """Read a capture. Its header is checked before any tensor is read.
+
+    Args:
+        file: A path, or a binary file that is open for reading.
+    """
+    if not isinstance(file, str | PathLike):
+        return Capture(**vars(capture_file.read(file)))
+    with capture_file.as_message(f"{file} can't be opened."):
+        opened = Path(file).open("rb")  # noqa: SIM115
+    with opened:
+        return load_capture(opened)
+
+
+def _as_list(given: Any) -> list[Any]:
+    single = isinstance(given, str | nn.Module) or not isinstance(given, Iterable)
+    return [given] if single else [*given]

@@ -12,8 +12,9 @@ from instnorm_core.measure.exports import exportable, npz_file
 from instnorm_core.measure.window import Pick
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.inputs import dtype_name
-from instnorm_ui import link, shelf, sidebar
+from instnorm_ui import captures, link, shelf, sidebar
 from instnorm_ui.share import offer
+from instnorm_ui.text import notice
 from instnorm_ui.uploads import TensorUpload
 from instnorm_ui.view import View
 
@@ -29,7 +30,7 @@ def pair() -> tuple[Case, Loaded, str]:
     """Draw the controls. Return what was intended, the output that came, and their source."""
     row, replies = st.container(horizontal=True, vertical_alignment="bottom"), st.container()
     name: Any = link.bound(
-        row.selectbox, "Example", "example", options=[*EXAMPLES, _OWN], width=220
+        row.selectbox, "Example", "example", options=[*EXAMPLES, _OWN, captures.LAYER], width=220
     )
     with row.popover("Use your own files", icon=":material/upload_file:"):
         for key, (label, preferred) in _SHELVES.items():
@@ -45,11 +46,14 @@ def pair() -> tuple[Case, Loaded, str]:
     y = None
     if name == _OWN:
         y = shelf.chosen("y", 'This is an example, until you add y under "Use your own files".')
+    elif name == captures.LAYER and not (y := captures.picked_layer().y):
+        notice("The capture holds no output that can be diagnosed here. This is an example.")
     if y is None:
         name = name if name in EXAMPLES else next(iter(EXAMPLES))
         (case, y), source = example(name), EXAMPLES[name].story
     else:
-        x = shelf.chosen("x", "The sidebar's tensor is the input." if link.get("x") else "")
+        otherwise = "The sidebar's tensor is the input." if link.get("x") else ""
+        x = shelf.chosen("x", otherwise) if name == _OWN else None
         with row:
             case = (_view_of(x) if x else sidebar.view(with_pick=False)).case
         names = f"x is {x.name if x else 'the tensor in the sidebar'}, and y is {y.name}."

@@ -1,4 +1,5 @@
 import csv
+import re
 
 import pytest
 import safetensors.torch
@@ -6,16 +7,19 @@ import torch
 from playwright.sync_api import expect
 from torch import nn
 
-from instnorm_core.models.capture import capture
-from tests.browser.driver import go_to, panel, point_in, settle
+from instnorm_core import capture
+from tests.browser import driver
+from tests.browser.driver import go_to, panel, point_in, press, settle
+from tests.core.models.networks import convolutional
+from tests.support import normal
 
 NAME = "=![x](y) <b>z</b> :red[w]"
 
 
-def upload(page, path):
-    page.get_by_test_id("stMain").locator("input[type=file]").set_input_files(path)
-    page.wait_for_timeout(500)
-    settle(page)
+def upload(page, path, shelf="expected"):
+    press(page, "Use your own captures")
+    driver.upload(page, path.name, path.read_bytes(), shelf)
+    page.keyboard.press("Escape")
 
 
 def picker(page):
@@ -38,7 +42,7 @@ def saved(tmp_path):
 def test_from_a_capture_to_a_picked_layer_on_another_page(visit, saved):
     page = visit("/layers")
     upload(page, saved)
-    expect(page.get_by_text("1 of 2 layers is marked: float16 overflow in 1.")).to_be_visible()
+    expect(page.get_by_text("1 of 2 layers is marked: float16 fails by hand in 1.")).to_be_visible()
     picker(page).click()
     page.get_by_role("option", name=NAME).click()
     settle(page)
@@ -60,7 +64,7 @@ def test_names_stay_text_and_a_bad_file_costs_nothing(visit, saved, tmp_path):
     upload(page, weights)
     main = page.get_by_test_id("stMain")
     expect(main.get_by_test_id("stAlert")).to_contain_text("![c](d).bin can't be opened")
-    expect(main.get_by_text("Captured in [a](b).safetensors")).to_be_visible()
+    expect(main.get_by_text("the layers of [a](b).safetensors")).to_be_visible()
     page.mouse.move(*point_in(panel(page, "Range"), 1, 3**0.5))
     expect(page.locator(".hovertext")).to_contain_text(NAME)
     expect(main.locator("a[href], img, b")).to_have_count(0)
@@ -70,14 +74,35 @@ def test_names_stay_text_and_a_bad_file_costs_nothing(visit, saved, tmp_path):
     assert [row["layer"] for row in rows] == ["0", f"'{NAME}"]
 
 
-def test_a_click_in_the_demo_picks_a_layer(visit):
+def test_a_click_in_the_built_in_network_picks_a_layer(visit):
     page = visit("/layers")
-    expect(page.get_by_text("untrained demo")).to_be_visible()
     page.mouse.click(*point_in(panel(page, "Range"), 2, 1))
-    settle(page)
+    expect(picker(page)).to_have_value(re.compile("2 · down2.norm"))
     go_to(page, "Match")
-    expect(page.get_by_test_id("stSidebar")).to_contain_text("pruned.norm of the untrained demo")
-    expect(page.get_by_text("(N, C, H, W) = (1, 16, 64, 64)").last).to_be_visible()
+    expect(page.get_by_text("(N, C, H, W) = (1, 64, 80, 120)").last).to_be_visible()
+
+
+def test_two_captures_lead_with_the_answer_and_a_click_opens_the_layer(visit, tmp_path):
+    def saved_run(name, eps=1e-5, samples=2):
+        model = convolutional(*(nn.InstanceNorm2d(4, e) for e in (1e-5, eps, 1e-5)))
+        capture(model, normal(samples, 4, 8, 8)).save(tmp_path / name)
+        return tmp_path / name
+
+    page = visit("/layers", viewport={"width": 1280, "height": 720})
+    upload(page, saved_run("right"))
+    upload(page, saved_run("other batch", samples=3), "got")
+    expect(page.get_by_text("can't be compared with right, which is shown alone")).to_be_visible()
+    upload(page, saved_run("port", eps=1e-3), "got")
+    page.reload()
+    settle(page)
+    expect(page.get_by_text("The runs first part inside 5.")).to_be_in_viewport()
+    expect(panel(page, "Error along")).to_be_in_viewport(ratio=1)
+    page.mouse.click(*point_in(panel(page, "Error along"), 1, 1e-5))
+    settle(page)
+    press(page, "Diagnose it")
+    expect(page.get_by_text("ε is 0.001, not 1e-5").first).to_be_visible()
+    go_to(page, "Groups")
+    expect(page.get_by_text("(N, C, H, W) = (2, 4, 8, 8)").last).to_be_visible()
 
 
 def test_hundreds_of_layers_come_a_screenful_at_a_time(visit, tmp_path):

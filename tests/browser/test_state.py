@@ -93,8 +93,10 @@ def test_uploads_of_every_kind_count_towards_the_budget(visit, tmp_path):
     with serve(env=os.environ | {"INSTNORM_MEMORY_GB": "0.05"}) as server:
         page = visit("/layers", at=server.url)
         many_groups = captured(tmp_path, noise(1000, 1500, 2))
+        press(page, "Use your own captures")
         upload(page, "groups.safetensors", many_groups, shelf="expected")
         expect(main(page)).to_contain_text("groups.safetensors needs about")
+        page.keyboard.press("Escape")
         go_to(page, "Diagnose")
         press(page, "Use your own files")
         for shelf in "xy":
@@ -121,10 +123,14 @@ def test_a_file_that_cannot_be_shown_leaves_the_last_one_and_its_arrays(visit):
 
 def test_a_picked_layer_follows_a_new_capture_and_shows_the_settings_in_use(visit, tmp_path):
     page = visit("/layers?as_captured=false")
+    press(page, "Use your own captures")
     upload(page, "model.safetensors", captured(tmp_path, noise(2, 5, 7)), shelf="expected")
+    page.keyboard.press("Escape")
     choose(page, "Load a layer", "0")
     newer = captured(tmp_path, noise(2, 4, 9), eps=1e-3, affine=True)
+    press(page, "Use your own captures")
     upload(page, "model.safetensors", newer, shelf="expected")
+    page.keyboard.press("Escape")
     go_to(page, "Groups")
     expect(main(page)).to_contain_text("(N, C, L) = (2, 4, 9)")
     page.get_by_text("ε, affine, dtype and device").click()

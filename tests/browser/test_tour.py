@@ -107,7 +107,7 @@ def test_a_picked_layer_leaves_the_upload_and_travels_with_its_settings(visit):
     page = visit()
     upload(page, "mine.npy", npy(np.ones((2, 5, 7))))
     go_to(page, "Layers")
-    page.mouse.click(*point_in(panel(page, "torch's largest"), 6, 3.7e-5))
+    page.mouse.click(*point_in(panel(page, "Range"), 6, 1))
     settle(page)
     go_to(page, "Groups")
     page.get_by_text("ε, affine, dtype and device").click()
@@ -115,7 +115,7 @@ def test_a_picked_layer_leaves_the_upload_and_travels_with_its_settings(visit):
     settle(page)
     enter(page, "ε", 0.5)
     shown = page.get_by_test_id("stMain").inner_text()
-    assert "(1, 24, 32, 32)" in shown
+    assert "(1, 64, 80, 120)" in shown
     assert visit(shared_link(page), at="").get_by_test_id("stMain").inner_text() == shown
     page.keyboard.press("Escape")
     page.get_by_role("combobox", name="Data").click()

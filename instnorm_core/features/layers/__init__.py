@@ -1,1 +1,1 @@
-"""The Layers page: which layers of a captured model deserve a closer look."""
+"""The Layers page: the first layer at which two runs part. One capture's survey is in models/."""

@@ -1,103 +1,58 @@
-"""A model's layers side by side, in the order in which they ran."""
+"""Two runs of a model, layer by layer."""
 
-import math
 from collections.abc import Sequence
-from html import escape
 
 import numpy as np
 
-from instnorm_core.features.layers.rows import TORCH_IS_OFF, LayerRow
-from instnorm_core.kernels.formats import Array
-from instnorm_core.plotting.style import (
-    MARGIN,
-    NEUTRAL,
-    OURS,
-    WARNING,
-    Figure,
-    Part,
-    axis,
-    figure,
-    line,
-    region,
-)
-from instnorm_core.wording import number, span
+from instnorm_core.features.layers.judging import LayerComparison
+from instnorm_core.plotting.depth import DepthChart
+from instnorm_core.plotting.style import NEUTRAL, OURS, PALETTE, WARNING, Figure, Part
+from instnorm_core.wording import number
 
-_MOST_NAMED = 400  # Beyond this, hovering gives a layer's number alone, to keep the figure small.
-_DRAWN_RANGE = (1e-40, 1e40)  # Values beyond this would squash the others on a log axis.
+_FAULT_FILL = "rgba(213,94,0,0.14)"
 
 
-def spread_chart(rows: Sequence[LayerRow]) -> Figure:
-    """Each layer's smallest and largest σ, and its √ε."""
-    ranges = np.array([row.std_range for row in rows])
-    floors = np.sqrt([row.eps for row in rows])
-    limits = _limits(np.append(ranges, floors))
-    steps = line(
-        np.repeat(np.arange(len(rows)), 2) + np.tile([-0.5, 0.5], len(rows)),
-        np.repeat(np.where(floors > 0, floors.clip(*limits), np.nan), 2),
-        NEUTRAL,
-        line={"color": NEUTRAL, "width": 1.5, "dash": "dot"},
-    )
-    marked = [bool({*row.marks} - {TORCH_IS_OFF}) for row in rows]
-    facts = [f"σ from {span(*row.std_range)}" for row in rows]
-    traces = [steps, *_markers(rows, ranges.clip(*limits), marked, facts)]
-    title = "Range of σ in each layer, beside √ε (dotted)"
-    return _along_layers(title, traces, len(rows), "σ", limits)
+def comparison_charts(layers: Sequence[LayerComparison]) -> list[Figure]:
+    """The errors where values can be compared, and the statistics where the sizes differ."""
+    if not all(layer.same_size for layer in layers):
+        return [
+            _one_series(layers, "mean_shift", "How far each layer's μ moved", "largest move, in σ"),
+            _one_series(
+                layers, "std_ratio", "How far each layer's σ moved", "ratio furthest from 1"
+            ),
+        ]
+    if any(layer.where for layer in layers) or not any(layer.inherited for layer in layers):
+        return [_error_chart(layers)]
+    title = "Which layers amplify the drift"
+    return [_error_chart(layers), _one_series(layers, "gain", title, "error out ÷ error in")]
 
 
-def error_chart(rows: Sequence[LayerRow]) -> Figure:
-    """torch's largest error in each layer."""
-    errors = np.array([[row.torch_error] for row in rows])
-    limits = _limits(errors)
-    marked = [TORCH_IS_OFF in row.marks for row in rows]
-    facts = [number(row.torch_error, 2) for row in rows]
-    traces = _markers(rows, errors.clip(*limits), marked, facts)
-    title = "torch's largest error against float64"
-    return _along_layers(title, traces, len(rows), "error", limits)
-
-
-def _markers(
-    rows: Sequence[LayerRow], values: Array, marked: list[bool], facts: list[str]
-) -> list[Part]:
-    """A joined marker for each of a layer's values. Marked layers differ in shape and colour."""
-    size = 9 if len(rows) <= 40 else 6 if len(rows) <= 120 else 3
-    values = np.column_stack([values, np.full(len(rows), np.nan)])  # A NaN ends the line.
-    texts = [
-        f"layer {i}" if len(rows) > _MOST_NAMED else f"{escape(row.short_name, False)}<br>{fact}"
-        for i, (row, fact) in enumerate(zip(rows, facts, strict=True))
+def _error_chart(layers: Sequence[LayerComparison]) -> Figure:
+    inherited, own = [layer.inherited for layer in layers], [layer.own for layer in layers]
+    facts = [
+        f"inherited {number(layer.inherited, 2)}, own {number(layer.own, 2)}" for layer in layers
     ]
-    traces = []
-    for loud, colour, symbol in (False, OURS, "circle"), (True, WARNING, "diamond"):
-        chosen = np.flatnonzero(np.equal(marked, loud)).astype(np.int32)
-        places = np.repeat(chosen, values.shape[1])
-        marker = {"color": colour, "size": size + 2 * loud, "symbol": symbol}
-        hover = {"hoverinfo": "text", "hovertext": [texts[i] for i in places]}
-        look = {"mode": "lines+markers", "marker": marker, **hover}
-        traces.append(line(places, values[chosen].ravel(), colour, size / 2 + loud, **look))
-    return traces
+    chart = DepthChart([layer.name for layer in layers], [*inherited, *own])
+    chart.add("inherited from earlier steps", inherited, facts, OURS)
+    chart.add("the layer's own", own, facts, WARNING, "diamond", joined=False)
+    return chart.figure("Error along the depth", "relative error", shapes=_first_fault(layers))
 
 
-def _limits(values: Array) -> tuple[float, float]:
-    """A log axis has no 0 and no ∞, so those are drawn a step beyond every other value."""
-    drawable = values[(values > 0) & (values < math.inf)].clip(*_DRAWN_RANGE)
-    low, high = (drawable.min(), drawable.max()) if drawable.size else (1.0, 1.0)
-    return low / (10 if (values == 0).any() else 1), high * (10 if np.isinf(values).any() else 1)
+def _one_series(layers: Sequence[LayerComparison], field: str, title: str, quantity: str) -> Figure:
+    values = [getattr(layer, field) for layer in layers]
+    is_ratio = field != "mean_shift"
+    chart = DepthChart([layer.name for layer in layers], np.append(values, [1] * is_ratio))
+    chart.add("", values, [number(value) for value in values], PALETTE[2], joined=not is_ratio)
+    if is_ratio:
+        chart.add_level("unchanged", 1, NEUTRAL)
+    return chart.figure(title, quantity)
 
 
-def _along_layers(
-    title: str, traces: list[Part], layers: int, quantity: str, limits: tuple[float, float]
-) -> Figure:
-    """The chart component hovers and picks channels, so each layer is declared as one."""
-    low, high = map(math.log10, limits)
-    room = max(0.5, (high - low) / 8)
-    x, y = (-0.5, layers - 0.5), (low - room, high + room)
-    ticks = {"dtick": 1} if layers <= 16 else {}
-    return figure(
-        title,
-        traces,
-        height=220,
-        margin=MARGIN | {"l": 64},
-        xaxis=axis("layer, in the order of the calls", range=x, showgrid=False, zeroline=False)
-        | ticks,
-        yaxis=axis(quantity, type="log", range=y, dtick=1 + int((high - low) / 5)),
-        meta={"regions": [region(x, y, range(1), range(layers))]},
-    )
+def _first_fault(layers: Sequence[LayerComparison]) -> list[Part]:
+    """A band over the first faulty layer, or over the steps that lead to it."""
+    for place, layer in enumerate(layers):
+        if layer.where:
+            left = place - (0.5 if layer.where == "inside" else 1)
+            band = {"type": "rect", "x0": left, "x1": left + 1, "yref": "paper", "y0": 0, "y1": 1}
+            return [band | {"fillcolor": _FAULT_FILL, "line": {"width": 0}, "layer": "below"}]
+    return []

@@ -1,114 +1,215 @@
-import csv
-import gc
-import io
+import copy
 import json
-import weakref
+from dataclasses import replace
 
-import numpy as np
 import plotly.graph_objects as go
 import pytest
 import torch
 from torch import nn
 
-from instnorm_core.features.layers import rows as layers
-from instnorm_core.features.layers.figures import error_chart, spread_chart
-from instnorm_core.features.layers.rows import layer_row
-from instnorm_core.models.capture_file import Call
-from instnorm_core.models.demo_network import demo_capture, demo_network
-from instnorm_core.norm.layer import Layer
-from instnorm_core.norm.normalization import Stats
+from instnorm_core import InstNormError, capture, compare_runs
+from instnorm_core.features.layers.examples import EXAMPLES
+from instnorm_core.features.layers.figures import comparison_charts
+from instnorm_core.models.builtin import builtin_capture
 from instnorm_core.plotting.style import to_json
+from tests.core.models.networks import ByHand, Model, convolutional, exported, grouped, tracked
 from tests.support import normal
 
-
-def row(groups, name="norm", dtype=torch.float32, eps=1e-5, **settings):
-    return layer_row(Call(name, torch.tensor(groups, dtype=dtype), Layer(False, eps, **settings)))
+X = normal(2, 4, 12, 10)
 
 
-def test_a_row_counts_groups():
-    result = row([[1, 2], [0, 0], [0, 0.006], [0, 0.007], [np.nan, 1], [np.inf, np.inf]])
-    assert (result.eps_groups, result.constant_groups, result.nonfinite_groups) == (2, 1, 2)
-    assert (result.std_range, result.largest) == ((0, 0.5), 2)
-    assert result.marks[:3] == ("NaN or ∞", "ε dominates", "constant groups")
-    assert row([[1, 2], [0, 0]]).marks == ("constant groups",)
+def network():
+    """Its norms are named 2, 5, 8 and 11."""
+    affine = tracked(2, 4)
+    affine.track_running_stats = False
+    return convolutional(nn.InstanceNorm2d(4), affine, grouped(2, 4), ByHand(4))
 
 
-@pytest.mark.parametrize(
-    ("group", "risk"),
-    [
-        ([-100, 100], "none"),
-        ([-255, 255], "sums"),
-        ([-256, 0], "squares"),
-        ([-200, 200, 200, 200], "squares"),
-        ([0, 70000], "input"),
-    ],
-)
-def test_float16_risk(group, risk):
-    result = row([group])
-    assert result.overflow == risk
-    assert ("float16 overflow" in result.marks) == (risk in ("squares", "input"))
+def run(model, x=X, **options):
+    norms = [ByHand] * any(isinstance(module, ByHand) for module in model.modules())
+    return capture(model, x, norms=norms, **options)
 
 
-def test_running_statistics_are_judged_only_where_they_apply():
-    running = Stats(np.zeros(2), np.array([1e-6, 1e5]))
-    result = row([[1], [2]], running=running)
-    assert (result.eps_groups, result.constant_groups, result.overflow) == (1, 0, "variance")
-    assert not row([[1, 2], [3, 4]], running=running, training=True).marks
-
-
-def test_the_error_is_torchs_against_float64():
-    x = normal(3, 50) + 1e4
-    centred = x.double() - x.double().mean(1, keepdim=True)
-    exact = centred / (centred.square().mean(1, keepdim=True) + 1e-5).sqrt()
-    error = (nn.InstanceNorm1d(3)(x) - exact).abs().max().item()
-    result = row(x.tolist())
-    assert result.torch_error == pytest.approx(error)
-    assert error < 1e-4 or "torch is off" in result.marks
-
-
-def test_a_row_keeps_no_tensor_alive(monkeypatch):
-    outputs, compare = [], layers.agreement
-
-    def watch(case):
-        outputs.extend(map(weakref.ref, (case.y, case.torch_y)))
-        return compare(case)
-
-    monkeypatch.setattr(layers, "agreement", watch)
-    gc.disable()
-    try:
-        _kept = row([[1, 2]])
-        assert [output() for output in outputs] == [None, None]
-    finally:
-        gc.enable()
-
-
-def test_names_stay_text_in_the_csv_and_the_charts():
-    hostile = ['=HYPERLINK("x")', "\t@a", '<a href="x">a,b\nc</a>']
-    rows = [row([[1, 2]], name) for name in hostile]
-    records = list(csv.DictReader(io.StringIO(layers.to_csv(rows))))
-    assert [r["layer"] for r in records] == ["'" + hostile[0], "'" + hostile[1], hostile[2]]
-    assert records[0]["values per group"] == "2"
-    assert "<a" not in to_json(spread_chart(rows)) + to_json(error_chart(rows))
-
-
-@pytest.mark.parametrize("groups", [[0, 0], [np.nan, 1], [-1e300, 1e300], [0, 1e-300], [1, 2]])
-@pytest.mark.parametrize("copies", [1, 1000])
-def test_the_charts_are_valid_and_small(groups, copies):
-    rows = [row([groups], "block." * 99, torch.float64, eps=0)] * copies
-    for figure in (spread_chart(rows), error_chart(rows)):
+def answer(result):
+    for figure in comparison_charts(result.layers):
         assert go.Figure(figure).data
-        json.loads(text := to_json(figure), parse_constant=pytest.fail)
-        assert len(text) < 150_000
-    assert layers.extremes(rows)
-    assert sum(map(len, layers.table_pages(rows, only_marked=False))) == copies
+        json.loads(to_json(figure), parse_constant=pytest.fail)
+    assert result.sentence.startswith(repr(result).splitlines()[0])
+    return bool(result), result.first, result.where, result.causes
 
 
-def test_the_demo_is_deterministic_and_has_layers_worth_marking():
-    state = torch.get_rng_state()
-    torch.testing.assert_close(demo_network().state_dict(), demo_network().state_dict())
-    assert torch.equal(torch.get_rng_state(), state)
-    rows = {call.name: layer_row(call) for call in demo_capture().calls}
-    assert rows["stem.norm"].marks == ("float16 overflow",)
-    assert rows["pruned.norm"].marks == ("constant groups",)
-    assert rows["faint.norm"].marks == ("ε dominates",)
-    assert (rows["tracked.norm"].mode, rows["down.norm"].marks) == ("eval, running", ())
+AGREES = True, None, None, ()
+FAULTS = {
+    "ε": (lambda m: setattr(m[5], "eps", 1e-2), "5", "inside", ("eps",)),
+    "γ": (lambda m: m[5].weight.data.mul_(1.01), "5", "inside", ("affine",)),
+    "group norm's ε": (lambda m: setattr(m[8], "eps", 1e-2), "8", "inside", ("eps",)),
+    "group norm's β": (lambda m: m[8].bias.data[1].add_(0.1), "8", "inside", ("affine",)),
+    "groups": (lambda m: setattr(m[8], "num_groups", 1), "8", "inside", ("wrong_axes",)),
+    "unbiased": (lambda m: setattr(m[11], "correction", 1), "11", "inside", ("unbiased_variance",)),
+    "weights": (lambda m: m[7].weight.data[0, 0].add_(0.01), "8", "before", ()),
+    "first weights": (lambda m: m[1].weight.data[0, 0].add_(0.01), "2", "before", ()),
+    "last weights": (lambda m: m[12].weight.data.mul_(1.01), None, "after", ()),
+}
+
+
+@pytest.mark.parametrize("in_onnx", [False, True])
+@pytest.mark.parametrize("fault", [None, *FAULTS])
+def test_a_planted_fault_is_named_and_a_clean_port_agrees(tmp_path, fault, in_onnx):
+    port = network()
+    port[5].running_mean = port[5].running_var = None
+    if fault:
+        FAULTS[fault][0](port)
+    got = capture(exported(port, (X,), tmp_path), X) if in_onnx else run(nn.Sequential(port))
+    result = compare_runs(run(network()), got)
+    assert answer(result) == ((False, *FAULTS[fault][1:]) if fault else AGREES)
+    assert not result.unpaired_expected + result.unpaired_got
+
+
+def test_a_layers_own_error_is_told_from_what_it_inherited():
+    port = network()
+    port[2].eps = port[8].eps = 1e-2
+    expected, got = run(network()), run(port)
+    table = compare_runs(expected, got).table().set_index("layer")
+    assert table["fault"].tolist() == ["inside", "", "inside", ""]
+    assert table["own error"]["5"] < 1e-6 < 1e-3 < table["inherited error"]["5"]
+    a, b = expected["5"].input.double(), got["5"].input.double()
+    assert table["inherited error"]["5"] == pytest.approx(((a - b).norm() / a.norm()).item())
+    exact = network()[8].double()(got["8"].input.double())
+    own = (got["8"].output - exact).norm() / expected["8"].output.norm()
+    assert table["own error"]["8"] == pytest.approx(own.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_drift_is_no_fault_and_the_layer_that_amplifies_it_is_named(dtype):
+    model = convolutional(nn.InstanceNorm2d(4), nn.InstanceNorm2d(4), grouped(2, 4))
+    model[4].bias.data += 3
+    result = compare_runs(run(model), run(copy.deepcopy(model).to(dtype), X.to(dtype)))
+    assert answer(result) == AGREES
+    assert "amplified by 5 (×" in result.reason
+
+
+def test_rounding_that_takes_over_a_layer_is_no_agreement():
+    norm, x = nn.InstanceNorm2d(4), 30 + 0.01 * X
+    assert answer(compare_runs(run(norm, x), run(norm, x.half())))[::2] == (False, "inside")
+
+
+def test_an_overflow_in_half_precision_is_a_fault():
+    def forward(_, x):
+        d = x - x.mean((2, 3), keepdim=True)
+        return d / ((d * d).sum((2, 3), keepdim=True) / 120 + 1e-5).sqrt()
+
+    expected, got = (capture(Model(forward), x, norms=Model) for x in (X * 40, X.half() * 40))
+    assert answer(compare_runs(expected, got)) == (False, "Model", "inside", ("overflow",))
+
+
+def test_a_formula_that_both_runs_share_is_no_fault(tmp_path):
+    model = convolutional(ByHand(4, correction=1), ByHand(4, correction=1))
+    expected = run(model)
+    assert answer(compare_runs(expected, capture(exported(model, (X,), tmp_path), X))) == AGREES
+    model[5].correction = 0
+    result = compare_runs(expected, run(model))
+    assert answer(result) == (False, "5", "inside", ("unbiased_variance",))
+    assert result.reason.startswith("In the expected run")
+
+
+def test_a_style_applied_inside_one_runs_layer_and_after_the_others(tmp_path):
+    def by_hand(x):
+        d = x - x.mean((2, 3), keepdim=True)
+        return d / ((d * d).mean((2, 3), keepdim=True) + 1e-5).sqrt()
+
+    def adain(norm):
+        return Model(lambda m, x, style: norm(x) * style + style)
+
+    style = normal(2, 4, 1, 1)
+    path = exported(adain(by_hand), (X, style), tmp_path)
+    got = capture(path, (X, style))
+    assert compare_runs(capture(adain(nn.functional.instance_norm), (X, style)), got)
+    assert compare_runs(capture(adain(by_hand), (X, style), norms=Model), got)
+    assert compare_runs(got, capture(path, (X, style * 1.01))).where == "before"
+
+
+def test_layers_pair_across_a_change_of_order_and_of_names():
+    norms = {"a": nn.InstanceNorm2d(4), "b": nn.InstanceNorm2d(4)}
+    expected = run(Model(lambda m, x: m.a(x) + m.b(x.exp()), **norms))
+    result = compare_runs(expected, run(Model(lambda m, x: m.a(x.exp()) + m.b(x), **norms)))
+    assert result
+    assert result.table()["partner"].tolist() == ["b", "a"]
+
+
+def test_a_missing_layer_is_listed_and_nothing_is_paired_by_guess():
+    model = convolutional(*(nn.InstanceNorm2d(4) for _ in range(4)))
+    expected = run(model)
+    model[5] = nn.Identity()
+    result = compare_runs(expected, run(nn.Sequential(model)))
+    assert (bool(result), result.unpaired_expected) == (False, ("5", "8", "11"))
+    assert "The expected run alone has 5, 8 and 11." in result.sentence
+    assert result.table()["paired by"].tolist() == ["input", *["unpaired"] * 5]
+
+
+def test_only_the_models_outputs_vouch_for_an_unpaired_layer(tmp_path):
+    model = convolutional(nn.InstanceNorm2d(4), tracked(2, 4))
+    expected, got = run(model), capture(exported(model, (X,), tmp_path), X)
+    result = compare_runs(expected, got)
+    assert (bool(result), result.unpaired_expected) == (True, ("5",))
+    assert not compare_runs(expected, replace(got, model_outputs=()))
+
+
+def test_a_pair_that_rests_on_order_alone_says_so():
+    expected = run(convolutional(nn.InstanceNorm2d(4)))
+    result = compare_runs(expected, run(nn.Sequential(convolutional(nn.InstanceNorm2d(4))), -X))
+    assert (result.where, result.caveats) == ("before", ["Only their order and shape pair 2."])
+
+
+def test_where_sizes_differ_the_statistics_are_compared():
+    norm, x = nn.InstanceNorm1d(1, eps=0), torch.tensor([[[1.0, 3.0]]])
+    result = compare_runs(run(norm, x), run(norm, nn.functional.pad(x, (0, 2))))
+    assert answer(result) == (False, "InstanceNorm1d", "before", ())
+    assert result.table()[["mean shift", "std ratio"]].values.tolist() == [[1, 1.5**0.5]]
+    assert answer(compare_runs(run(norm, x), run(norm, x.repeat(3, 1, 2)))) == AGREES
+
+
+def test_captures_without_outputs_are_compared_by_their_settings():
+    def without_outputs(captured):
+        calls = tuple(replace(call, output=None) for call in captured.calls)
+        return replace(captured, calls=calls, model_outputs=())
+
+    port = network()
+    result = compare_runs(run(network()), without_outputs(run(port)))
+    assert answer(result) == AGREES
+    assert "holds no output" in result.sentence
+    port[5].eps = 1e-2
+    result = compare_runs(without_outputs(run(network())), run(port))
+    assert answer(result) == (False, "5", "inside", ("eps",))
+
+
+def test_values_that_are_not_finite_are_named():
+    x = X.clone()
+    x[0, 0, 0, 0] = torch.nan
+    norm = nn.InstanceNorm2d(4)
+    assert "NaN or infinite values in InstanceNorm2d" in repr(compare_runs(*[run(norm, x)] * 2))
+    assert answer(compare_runs(run(norm), run(norm, x)))[::2] == (False, "before")
+
+
+def test_runs_that_cannot_be_compared_are_refused():
+    with pytest.raises(InstNormError, match=r"none can be paired.*\(1, 4, 12, 10\)"):
+        compare_runs(run(network()), run(network(), X[:1]))
+    with pytest.raises(InstNormError, match="got must be a capture, but is a str"):
+        compare_runs(run(network()), "got.safetensors")
+
+
+def test_progress_is_reported_and_a_notebook_draws_the_result(notebook):
+    steps = []
+    result = compare_runs(run(network()), run(network()), progress=lambda *step: steps.append(step))
+    assert steps == [(done, 4) for done in range(5)]
+    outputs = notebook(result)
+    assert "The runs agree in 4 layers" in outputs[0]["text/html"]
+    assert "application/vnd.plotly.v1+json" in outputs[1]
+
+
+def test_the_examples_show_what_they_say():
+    expected = builtin_capture()
+    assert {name: answer(compare_runs(expected, e.capture())) for name, e in EXAMPLES.items()} == {
+        "wrong ε": (False, "res2.norm1", "inside", ("eps",)),
+        "half precision": AGREES,
+        "one tile": (False, "stem.norm", "before", ()),
+    }

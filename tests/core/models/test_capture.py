@@ -1,64 +1,16 @@
 import copy
-import io
-import json
-import struct
-import zlib
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from torch import nn
 
-from instnorm_core.errors import InstNormError
-from instnorm_core.features.layers.rows import layer_row
-from instnorm_core.models import capture_file
-from instnorm_core.models.capture import capture
-from instnorm_core.models.capture_file import Call, Capture, capture_bytes, load_capture
-from instnorm_core.models.demo_network import demo_capture, demo_network
-from instnorm_core.norm.case import Case
-from instnorm_core.norm.layer import Layer
+from instnorm_core import InstNormError, capture
+from instnorm_core.models.style_network import StyleNetwork
+from tests.core.models.networks import ByHand, Model, grouped, names, replayed, tracked
 from tests.support import LAYOUTS, normal
 
 X = normal(2, 3, 4, 5)
-
-
-class Model(nn.Module):
-    """A forward function, and the modules that it uses."""
-
-    def __init__(self, forward, **modules):
-        super().__init__()
-        self.run = forward
-        for name, module in modules.items():
-            self.add_module(name, module)
-
-    def forward(self, *args, **kwargs):
-        return self.run(self, *args, **kwargs)
-
-
-def tracked(dims=2, channels=3, **options):
-    kind = getattr(nn, f"InstanceNorm{dims}d")
-    norm = kind(channels, affine=True, track_running_stats=True, **options)
-    for seed, name in enumerate(["weight", "bias", "running_mean", "running_var"]):
-        getattr(norm, name).data.copy_(normal(channels, seed=seed).abs() + 0.5)
-    return norm
-
-
-def names(captured):
-    return [call.name for call in captured.calls]
-
-
-def replayed(call):
-    return Case(call.input, call.layer).y
-
-
-@pytest.fixture
-def reopened(tmp_path):
-    def save_and_load(captured):
-        captured.save(tmp_path / "model.safetensors")
-        return load_capture(tmp_path / "model.safetensors")
-
-    return save_and_load
 
 
 @pytest.mark.parametrize(("shape", "batched"), [*LAYOUTS, ((1, 3, 4), False), ((1, 3, 4), True)])
@@ -146,11 +98,11 @@ def test_buffers_that_a_layer_no_longer_tracks_are_not_applied():
 
 
 def test_layers_that_cannot_be_recorded_are_named():
-    class ByHand(nn.InstanceNorm2d):
+    class Centring(nn.InstanceNorm2d):
         def forward(self, x):
             return x - x.mean()
 
-    norms = {"a": ByHand(3), "b": nn.InstanceNorm2d(3), "c": tracked()}
+    norms = {"a": Centring(3), "b": nn.InstanceNorm2d(3), "c": tracked()}
     model = Model(lambda m, x: (m.a(x), m.b(x[:0]), m.c(x)), **norms)
     with pytest.warns(UserWarning, match="Nothing was recorded of a and b"):
         assert names(capture(model, X)) == ["c"]
@@ -225,19 +177,22 @@ def test_inference_mode_on_either_side():
     ("option", "picked"),
     [
         ("stem.norm", ["stem.norm"]),
-        (["tracked", "d*.norm"], ["down.norm", "tracked.norm"]),
-        ("shared", ["shared.norm (call 1)", "shared.norm (call 2)"]),
+        (["up1", "d*2.norm"], ["down2.norm", "up1.norm"]),
+        ("res1", ["res1.norm1", "res1.norm2"]),
     ],
 )
 def test_layers_picks_by_name_parent_or_pattern(option, picked):
-    assert names(capture(demo_network(), normal(1, 3, 16, 16), layers=option)) == picked
+    assert names(capture(StyleNetwork(), normal(1, 3, 16, 16), layers=option)) == picked
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        (lambda: nn.GroupNorm(3, 3), {}, "none ran"),
+        (nn.ReLU, {}, "none ran"),
+        (tracked, {"norms": [ByHand]}, "ByHand isn't"),
+        (tracked, {"norms": [ByHand(3)]}, "Pass the class itself"),
+        (tracked, {"providers": ["CPUExecutionProvider"]}, "for ONNX files"),
         (lambda: tracked().state_dict(), {}, "takes a torch.nn.Module"),
         (lambda: nn.Sequential(tracked()), {"layers": ["0", "1"]}, "'1' matches none.*among 0"),
         (tracked, {"layers": []}, "one or more names"),
@@ -264,126 +219,73 @@ def test_a_compiled_model_is_recorded_and_stays_compiled():
     assert len(graphs) == 1
 
 
-def version_1(change=lambda header, entries: None):
-    """A file from docs/captures.md alone. It must open in every release: never edit it."""
-    tensors = {
-        "0.input": ("F32", [1, 2, 2], struct.pack("<4f", 1, 3, 10, 30)),
-        "0.weight": ("F32", [2], struct.pack("<2f", 2, -1)),
-        "0.bias": ("F64", [2], struct.pack("<2d", 0.5, 0)),
-        "0.running_mean": ("F16", [2], struct.pack("<2e", 1, 20)),
-        "0.running_var": ("F64", [2], struct.pack("<2d", 3, 99)),
-        "1.input": ("BF16", [1, 1, 2], struct.pack("<2H", 0x3F80, 0x4040)),
-    }
-    entries = [
-        {"name": "enc.nörm", "batched": True, "eps": 1.0, "training": False, "tensors": {}},
-        {"name": "b (call 2)", "batched": False, "eps": 0, "training": True, "tensors": {}},
-    ]
-    entries[1]["comment"] = "Unknown fields are ignored."
-    header, data = {"__metadata__": {"instnorm.version": "1"}}, b""
-    for key, (dtype, shape, raw) in tensors.items():
-        offsets = [len(data), len(data := data + raw)]
-        header[key] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
-        entries[int(key[0])]["tensors"][key[2:]] = zlib.crc32(raw)
-    change(header, entries)
-    header["__metadata__"].setdefault("instnorm.layers", json.dumps(entries))
-    text = json.dumps(header).encode()
-    return struct.pack("<Q", len(text)) + text + data
+def test_an_output_is_taken_before_any_step_in_place(reopened):
+    model = nn.Sequential(tracked().eval(), nn.ReLU(inplace=True), ByHand(3), nn.ReLU(inplace=True))
+    model[2].register_forward_hook(lambda _, __, y: y.mul_(2))
+    captured = reopened(capture(model, X, norms=[ByHand]))
+    with torch.no_grad():
+        assert torch.equal(captured["0"].output, model[0](X))
+        assert torch.equal(captured["2"].output, model[2].forward(model[:2](X)))
+        assert [*map(torch.equal, captured.model_outputs, [model(X)])] == [True]
+    assert ("0" in captured, "1" in captured, list(captured)) == (True, False, ["0", "2"])
+    with pytest.raises(InstNormError, match=r"no layer '1'\. Choose among 0 and 2"):
+        captured["1"]
 
 
-@pytest.mark.parametrize("saved_again", [False, True])
-def test_version_1_opens_whole(reopened, saved_again):
-    captured = load_capture(io.BytesIO(version_1()))
-    first, second = (reopened(captured) if saved_again else captured).calls
-    assert (first.name, second.name) == ("enc.nörm", "b (call 2)")
-    assert replayed(first).tolist() == [[[0.5, 2.5], [1, -1]]]
-    assert replayed(second).tolist() == [[[-1, 1]]]
-    assert second.input.dtype == torch.bfloat16
-    assert (second.layer.batched, second.layer.training) == (False, True)
+@pytest.mark.parametrize("shape", [(2, 6), (2, 6, 5), (2, 6, 4, 5), (1, 6, 2, 2, 2, 3)])
+@pytest.mark.parametrize("groups", [1, 3])
+def test_a_group_norm_is_an_instance_norm_over_its_groups(reopened, shape, groups):
+    norm, x = grouped(groups, 6, eps=0.1), normal(*shape)
+    [call] = reopened(capture(norm, x)).calls
+    assert torch.equal(call.output.view(shape), norm(x))
+    assert call.layer.weight.tolist() == norm.weight.tolist()
+    plain = call.as_instance_norm()
+    assert plain.layout.groups == len(x) * groups
+    expected = nn.functional.group_norm(x, groups, eps=0.1)
+    torch.testing.assert_close(replayed(plain).view(shape), expected)
+    torch.testing.assert_close(plain.output.view(shape), expected)
 
 
-def with_metadata(**values):
-    named = {f"instnorm.{key}": value for key, value in values.items()}
-    return version_1(lambda header, _: header["__metadata__"].update(named))
+def test_a_group_norm_of_single_channels_keeps_its_parameters():
+    plain = capture(norm := grouped(3, 3), X).calls[0].as_instance_norm()
+    torch.testing.assert_close(replayed(plain), norm(X))
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "is empty"),
-        (b"\x93NUMPY" + bytes(99), "isn't one"),
-        (safetensors.torch.save({"weight": X}), "not a capture"),
-        (with_metadata(version="2", layers="of another kind"), "version 2. Upgrade"),
-        (with_metadata(version="0"), "no format version 0"),
-        (with_metadata(layers="[" * 10**5), "damaged"),
-        (version_1()[:50], "cut short"),
-        (version_1()[:-1], "cut short"),
-        (version_1()[:-1] + b"\0", r"input of b \(call 2\) fails its checksum"),
-        (version_1(lambda h, _: h["1.input"].update(shape=[1, 2**28 + 1])), r"up to 2\^28"),
-        (version_1(lambda h, _: h["1.input"].update(dtype="I16")), "floats"),
-        (version_1(lambda h, _: h["1.input"].update(shape=[2, 1, 1])), "at least 2 values"),
-        (version_1(lambda h, _: h["0.input"].update(shape=[2, 1, 2])), "one number per channel"),
-        (version_1(lambda _, e: e.pop()), "disagree about '1.input'"),
-        (version_1(lambda _, e: e[0].update(training="false")), "no valid training"),
-        (version_1(lambda _, e: e[0].update(eps=-1)), "enc.nörm: eps must be"),
-        (version_1(lambda _, e: e[0].update(name="\ud800")), "damaged"),
-        (version_1(lambda _, e: e[0].update(name=e[1]["name"])), "names of their own"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_bad_file_is_refused_by_name(tmp_path, content, message):
-    (path := tmp_path / "bad.safetensors").write_bytes(content)
-    with pytest.raises(InstNormError, match=f"bad.safetensors can't be opened.*{message}"):
-        load_capture(path)
+@pytest.mark.parametrize("norms", [ByHand, [ByHand], "0"])
+@pytest.mark.parametrize(("axes", "channels"), [((2, 3), 3), ((1, 2), 5)])
+def test_a_hand_written_norm_is_recorded_with_its_settings(reopened, norms, axes, channels):
+    model = nn.Sequential(ByHand(channels, axes))
+    [call] = reopened(capture(model, X, norms=norms)).calls
+    assert torch.equal(call.input, X)
+    assert (call.layer.eps, call.channels_last) == (1e-3, axes == (1, 2))
+    plain = call.as_instance_norm()
+    torch.testing.assert_close(replayed(plain), plain.output)
 
 
-def test_any_damaged_byte_gives_a_message_or_a_usable_capture():
-    whole, rng = version_1(), np.random.default_rng(0)
-    refused = 0
-    for place in range(len(whole)):
-        content = whole[:place] + bytes([rng.choice(list(b'0-e"[]{} \xff'))]) + whole[place + 1 :]
-        try:
-            captured = load_capture(io.BytesIO(content))
-        except InstNormError:
-            refused += 1
-        else:
-            assert len([layer_row(call) for call in captured.calls]) == 2
-    assert refused > 0.8 * len(whole)
+def test_an_eps_that_a_module_does_not_have_is_not_stated(reopened):
+    model = Model(lambda _, x: (x / (x.std((2, 3), keepdim=True) + 0.1), "more"))
+    assert np.isnan(reopened(capture(model, X, norms=Model)).table()["eps"][0])
 
 
-def test_the_header_alone_tells_a_capture_and_the_memory_that_it_needs():
-    def needed(shape):
-        file = io.BytesIO(version_1(lambda header, _: header["1.input"].update(shape=shape)))
-        size = capture_bytes(file)
-        assert file.tell() == 0
-        return size
-
-    assert needed([3_000_000, 1, 2]) > 603e6 > needed([1, 3_000_000, 2]) > 24e6 > needed([1, 1, 2])
-    for other in b"", b"\x93NUMPY" + bytes(99), safetensors.torch.save({"weight": X}):
-        assert capture_bytes(io.BytesIO(other)) is None
-    with pytest.raises(InstNormError, match="Upgrade"):
-        capture_bytes(io.BytesIO(with_metadata(version="99")))
+def test_what_looks_like_a_norm_and_was_left_out_is_listed(reopened):
+    unnamed = Model(lambda _, x: x * torch.rsqrt(x.square().mean() + 1))
+    weights = nn.utils.parametrizations.weight_norm(nn.Conv2d(3, 3, 1))
+    parts = nn.LayerNorm(5), nn.BatchNorm2d(3), ByHand(3), unnamed, weights, tracked()
+    captured = reopened(capture(nn.Sequential(*parts), X))
+    assert list(captured.left_out) == ["0", "1", "2", "3"]
+    assert "norms=[ByHand]" in captured.left_out["2"]
+    assert "layer_norm" in repr(captured)
+    with pytest.raises(InstNormError, match=r"none ran.*norms=\[ByHand\]"):
+        capture(ByHand(3), X)
 
 
-def test_a_file_over_2_gib_is_refused_unread(tmp_path):
-    with (path := tmp_path / "large.safetensors").open("wb") as file:
-        file.write(version_1())
-        file.truncate(2**31 + 1)
-    with pytest.raises(InstNormError, match="up to 2 GiB"):
-        load_capture(path)
+def test_the_coarsest_format_of_any_step_is_recorded(reopened):
+    model = Model(lambda m, x: m.norm(x.bfloat16().float()), norm=tracked())
+    assert reopened(capture(model, X)).precision == torch.bfloat16
+    assert capture(model.norm, X).precision == torch.float32
 
 
-def test_save_writes_nothing_that_would_not_open(tmp_path, monkeypatch):
-    path = tmp_path / "model.safetensors"
-    with pytest.raises(InstNormError, match=r"Layer big: .*2\^28"):
-        Capture((Call("big", torch.zeros(1).expand(1, 2, 2**28), Layer(True, 0)),)).save(path)
-    with pytest.raises(InstNormError, match="eps must be"):
-        capture(nn.InstanceNorm2d(3, eps=-1e-9), X).save(path)
-    with pytest.raises(InstNormError, match="wasn't saved"):
-        demo_capture().save(path / "no such folder" / "a")
-    assert not list(tmp_path.iterdir())
-    demo_capture().save(path)
-    monkeypatch.setattr(capture_file, "MAX_BYTES", path.stat().st_size - 1)
-    with pytest.raises(InstNormError, match=r"largest layer is stem\.norm.*layers="):
-        demo_capture().save(tmp_path / "other")
-    with pytest.raises(InstNormError, match="can't be opened"):
-        load_capture(tmp_path / "other")
+def test_a_capture_draws_itself_in_a_notebook(notebook):
+    outputs = notebook(capture(tracked(), X))
+    assert sum("application/vnd.plotly.v1+json" in output for output in outputs) == 2
+    assert "Nothing stands out in 1 layer" in outputs[0]["text/html"]

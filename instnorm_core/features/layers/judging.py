@@ -1,0 +1,214 @@
+"""Whether one pair of layers has a fault, where it lies, and what causes it."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from instnorm_core.errors import InstNormError
+from instnorm_core.features.diagnose.diagnosis import diagnose
+from instnorm_core.features.layers.errors import (
+    Errors,
+    Formula,
+    errors,
+    moved_statistics,
+    relative_error,
+)
+from instnorm_core.features.layers.pairing import Pair
+from instnorm_core.models.run import Call
+from instnorm_core.norm.case import Case
+from instnorm_core.wording import number
+
+Where = Literal["before", "inside", "after"]
+
+# The steps between two norms may multiply an error by this much. Correct networks stay far below.
+MOST_GROWTH = 16
+# Runs that differ by this share of their values don't agree, even if only rounding took them there.
+MOST_DRIFT = 0.2
+_LEAST_MOVE = 1e-3  # Statistics that move by less than this share of σ count as unmoved.
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How much error rounding alone may have caused by some point in the runs."""
+
+    precision: torch.dtype
+    largest: float = 0.0  # The largest difference between two outputs so far.
+
+    @property
+    def floor(self) -> float:
+        """Any stretch of a correct network keeps about two thirds of the format's digits."""
+        return float(2 * torch.finfo(self.precision).eps ** (2 / 3))
+
+    @property
+    def allowed(self) -> float:
+        """The largest error in the next tensor that needs no other explanation."""
+        return min(max(self.floor, MOST_GROWTH * self.largest), MOST_DRIFT)
+
+    @property
+    def allowed_at_end(self) -> float:
+        """The same for the model's outputs. Most of a model may lie after its last such norm."""
+        return max(self.allowed, float(torch.finfo(self.precision).eps ** (1 / 2)))
+
+
+@dataclass(frozen=True)
+class LayerComparison:
+    """One layer in both runs. docs/layers.md defines the numbers, which are NaN if unmeasured."""
+
+    pair: Pair
+    judged: Call  # The second run's tensors, with the settings that the first run intends.
+    same_size: bool
+    inherited: float
+    own: float
+    output: float
+    mean_shift: float
+    std_ratio: float
+    non_finite: bool
+    where: Where | None = None
+    causes: tuple[str, ...] = ()
+    explanation: str = ""
+
+    @property
+    def name(self) -> str:
+        """The layer's name in the expected run."""
+        return self.pair.expected.name
+
+    @property
+    def gain(self) -> float:
+        """How many times larger the difference is after this layer than before it."""
+        return self.output / self.inherited if 0 < self.inherited < math.inf else math.nan
+
+    @property
+    def move(self) -> float:
+        """The larger of the two statistics' moves, as a share of σ."""
+        return max(self.mean_shift, abs(self.std_ratio - 1))
+
+
+@np.errstate(all="ignore")
+def judge(pair: Pair, drift: Drift | None, precision: torch.dtype) -> LayerComparison:
+    """Measure a pair and look for a fault.
+
+    Args:
+        pair: The layer in both runs.
+        drift: What rounding may have done to the input. It is None after the first fault, when
+            inputs differ anyway and only a layer's own error is a further fault.
+        precision: The coarsest format that either run computed in.
+    """
+    expected, got = _formulas(pair)
+    same_size = expected.x.shape == got.x.shape
+    found = errors(expected if same_size else got, got)
+    if expected.holds:
+        own, faulty = found.got_deviation, not got.holds
+    elif same_size:  # The expected layer has a formula of its own, so only a change from it counts.
+        explained = MOST_GROWTH * found.passed_on * min(found.expected_deviation, 1)
+        own, faulty = found.added, found.added > max(Drift(precision).floor, explained)
+    else:
+        own, faulty = math.nan, False
+    inherited, output = (found.inherited, found.output) if same_size else (math.nan, math.nan)
+    for first, second in _computed_parameters(pair).values() if same_size else ():
+        if np.shape(first) == np.shape(second):
+            inherited = max(inherited, relative_error(torch.tensor(first), torch.tensor(second)))
+        elif expected.holds:
+            output = math.nan  # One run applies it after the layer, so the outputs don't compare.
+    non_finite = found.non_finite or not np.isfinite(expected.own.mean).all()
+    numbers = inherited, own, output, *moved_statistics(expected, got)
+    result = LayerComparison(pair, got.call, same_size, *numbers, non_finite)
+    if faulty:
+        causes, explanation = _explain(pair, expected, got)
+        result = replace(result, where="inside", causes=causes, explanation=explanation)
+    if drift is None:
+        return result
+    if inherited > drift.allowed or (not same_size and result.move > max(drift.floor, _LEAST_MOVE)):
+        return replace(result, where="before")
+    if output > MOST_DRIFT and not faulty:
+        return replace(result, where="inside", explanation=_amplified(found))
+    return result
+
+
+def _formulas(pair: Pair) -> tuple[Formula, Formula]:
+    """Both calls, with the expected one's settings."""
+    expected, got = pair.expected, pair.got
+    if expected.input.shape == got.input.shape:
+        batched = replace(got.layer, batched=expected.layer.batched)
+        got = replace(got, layer=batched, channels_last=expected.channels_last)
+    if expected.output is None or got.output is None:  # Only their settings can be compared.
+        expected = replace(expected, output=None)
+        replayed = Formula(replace(got, output=None)).y[..., : got.layout.group_size]
+        got = replace(got, input=got.channels_first(got.input), channels_last=False)
+        got = replace(got, output=replayed.reshape(got.input.shape))
+    formula = Formula(expected)
+    layer = replace(expected.layer, batched=got.layer.batched)
+    for name, (_, own) in _computed_parameters(pair).items():
+        layer = replace(layer, **{name: own}) if formula.holds else layer
+    return formula, Formula(replace(got, layer=layer, groups=expected.groups))
+
+
+def _computed_parameters(pair: Pair) -> dict[str, list[Any]]:
+    """Both runs' γ, and β, where either computes it for each sample, as AdaIN does.
+
+    Such a parameter is one more input of the layer, rather than a setting.
+    """
+    both = {
+        name: [getattr(call.layer, name) for call in (pair.expected, pair.got)]
+        for name in ("weight", "bias")
+    }
+    return {name: values for name, values in both.items() if 2 in map(np.ndim, values)}
+
+
+def _explain(pair: Pair, expected: Formula, got: Formula) -> tuple[tuple[str, ...], str]:
+    """The causes of a layer's own error, and a sentence about them."""
+    changed = _changed_settings(pair)
+    recorded = tuple(changed), " ".join(changed.values())
+    if changed and got.call.channels_per_group > 1:
+        return recorded  # The wrong γ or groups would make a GroupNorm's regrouped output mislead.
+    verdict, causes, sentence = _diagnosed(got.call)
+    if not expected.holds:  # What both runs do alike isn't why they differ.
+        theirs = _diagnosed(expected.call)
+        if got.holds:
+            verdict, causes, sentence = *theirs[:2], f"In the expected run: {theirs[2]}"
+        else:
+            causes = tuple(cause for cause in causes if cause not in theirs[1]) or causes
+    return recorded if changed and verdict != "explained" else (causes, sentence)
+
+
+def _diagnosed(call: Call) -> tuple[str, tuple[str, ...], str]:
+    plain = call.as_instance_norm()
+    if plain.output is None:
+        return "unexplained", (), "Its γ is too close to 0 for a diagnosis."
+    try:
+        found = diagnose(plain.input, plain.output, **Case(plain.input, plain.layer).options)
+    except InstNormError as refusal:
+        return "unexplained", (), str(refusal)
+    return found.verdict, found.causes, found.sentence
+
+
+def _changed_settings(pair: Pair) -> dict[str, str]:
+    """The recorded settings that differ, each under the name of the cause that it would be."""
+    expected, got = pair.expected, pair.got
+    a, b, changed = expected.layer, got.layer, {}
+    if expected.channels_per_group != got.channels_per_group:
+        changed["wrong_axes"] = (
+            f"A group has {got.channels_per_group} channels, not {expected.channels_per_group}."
+        )
+    if (a.applied_running is None) != (b.applied_running is None):
+        changed["running_stats"] = "Only one of the runs uses running statistics."
+    if expected.eps_known and got.eps_known and not math.isclose(a.eps, b.eps, rel_tol=0.01):
+        changed["eps"] = f"ε is {number(b.eps, 6)}, not {number(a.eps, 6)}."
+    rounding = max(torch.finfo(call.input.dtype).eps for call in (expected, got))
+    for symbol, values, default in ("γ", (a.weight, b.weight), 1), ("β", (a.bias, b.bias), 0):
+        first, second = (np.asarray(default if part is None else part) for part in values)
+        comparable = (
+            max(first.ndim, second.ndim) < 2 and expected.layout.channels == got.layout.channels
+        )
+        if comparable and not np.allclose(first, second, rounding, rounding):
+            changed["affine"] = f"{changed.get('affine', '')} {symbol} differs.".strip()
+    return changed
+
+
+def _amplified(found: Errors) -> str:
+    return (
+        f"No step is wrong, but rounding has grown to {number(found.output, 2)} of its output's "
+        f"size, from {number(found.inherited, 2)} of its input's."
+    )
