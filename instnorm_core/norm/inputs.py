@@ -25,7 +25,6 @@ DTYPES = {
     "bfloat16": torch.bfloat16,
 }
 _FLOATS = frozenset(DTYPES.values())
-_LARGEST = sys.float_info.max
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -98,7 +97,7 @@ def like(result: Tensor, x: Values) -> Values:
 
 
 def checked_eps(eps: Any) -> float:
-    if not is_between(eps, 0.0, _LARGEST):
+    if not is_between(eps, 0.0, sys.float_info.max):
         raise InstNormError(
             f"eps must be a finite number, 0 or more, but got {eps!r}. torch's default is 1e-5."
         )

@@ -69,7 +69,7 @@ def instance_norm(
     given = None if running is None else checked_running(running, layout.channels)
     if given is None:
         require_spread(layout)
-    if traced or not layout.groups or not layout.group_size:
+    if traced or not layout.groups or not layout.group_size:  # No kernel takes an empty matrix.
         y = tracing.normalize(tensor, layout.dims, eps, weight, bias, given)
     elif given is not None:
         mean, var = (part.repeat(layout.samples) for part in given)
@@ -78,7 +78,7 @@ def instance_norm(
     elif (followed := follower(tensor, weight, bias)) == "backward":
         y = Normalize.apply(tensor, weight, bias, layout, eps)  # type: ignore[no-untyped-call]
     else:
-        kernel = kernel_for(tensor, differentiable=bool(followed))
+        kernel = kernel_for(tensor, differentiable=followed == "transform")
         y = kernel.normalize(tensor, layout.groups, eps, weight, bias)
     if channels_last:
         y = y.movedim(int(batched), tensor.ndim - 1)
@@ -102,9 +102,8 @@ def group_stats(x: Values, *, batched: bool = True, channels_last: bool = False)
         _, *kept = tracing.centre(tensor.to(portable.widest(tensor)), layout.dims)
         mean, var = (part.flatten(1 + batched).squeeze(1 + batched) for part in kept)
     else:
-        if follower(tensor):
-            flat = portable.moments(tensor.to(portable.widest(tensor)), layout.groups)
-        else:
-            flat = kernel_for(tensor).moments(tensor, layout.groups)
+        followed = bool(follower(tensor))
+        wide = tensor.to(portable.widest(tensor)) if followed else tensor
+        flat = kernel_for(wide, differentiable=followed).moments(wide, layout.groups)
         mean, var = (part.reshape(layout.stats_shape) for part in flat)
     return Stats(like(mean, x), like(var, x))

@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from instnorm_core.norm.layout import Layout, layout_of
 
 _NO_DISPATCH = Tensor.__torch_dispatch__
-_PRE_DISPATCH = _C.DispatchKey.PreDispatch
+_is_on = _C._dispatch_tls_is_dispatch_key_included
 
 
 def is_traced(x: Tensor) -> bool:
@@ -25,7 +25,7 @@ def is_traced(x: Tensor) -> bool:
         is_dynamo_compiling()
         or _C._is_tracing()
         or _C._len_torch_dispatch_stack() > 0
-        or _C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+        or (_C._is_torch_function_mode_enabled() and _is_on(_C.DispatchKey.PreDispatch))
         or type(x).__torch_dispatch__ is not _NO_DISPATCH  # Such as a fake tensor.
         or x.is_meta
     )

@@ -4,9 +4,10 @@ import io
 import pickle
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
+from pathlib import PurePosixPath
 from threading import Lock
 from typing import Any, BinaryIO
 
@@ -29,8 +30,7 @@ _SMALL_PICKLE_BYTES = 2**24
 class _StandIn:
     """Takes the place of a pickled object, and only keeps what it would have been built from.
 
-    The real classes stay off the allow-list: NumPy's can be made to read raw pointers, and a
-    Windows path can't be built on Linux.
+    The real classes stay off the allow-list, since NumPy's can be made to read raw pointers.
     """
 
     arguments: tuple[Any, ...] = ()
@@ -42,32 +42,42 @@ class _StandIn:
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
-    def __repr__(self) -> str:
-        return "?"  # As part of a key. The default has an address, which differs at every load.
-
 
 class _ArrayStandIn(_StandIn):
     def values(self) -> Array | None:
         """The array, if it holds plain numbers."""
-        _, shape, dtype, fortran, data = self.state
-        if isinstance(dtype, _StandIn):
-            dtype = np.dtype(dtype.arguments[0]).newbyteorder(dtype.state[1])
-        if dtype.kind not in "biuf" or not isinstance(data, bytes):
+        _, shape, pickled_dtype, fortran, data = self.state
+        if (dtype := _dtype(pickled_dtype)).kind not in "biuf":
             return None
         return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
 
 
-_NUMPY = "numpy.core.multiarray", "numpy._core.multiarray"
+def _scalar(pickled_dtype: Any, data: bytes) -> object:
+    """A NumPy number or string as a Python one, since it may be a key."""
+    dtype = _dtype(pickled_dtype)
+    return np.frombuffer(data, dtype).item() if dtype.kind in "biufU" and dtype.itemsize else ""
+
+
+def _dtype(pickled: _StandIn | np.dtype) -> np.dtype:
+    """Only the type's name and its byte order are taken from the file."""
+    if isinstance(pickled, np.dtype):
+        return pickled
+    return np.dtype(str(pickled.arguments[0])).newbyteorder(pickled.state[1])
+
+
 _PATHS = "PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath"
-_ARRAYS = [f"{module}._reconstruct" for module in _NUMPY]
 _OBJECTS = [
-    *(f"{module}.scalar" for module in _NUMPY),
-    *(f"{module}.{path}" for module in ("pathlib", "pathlib._local") for path in _PATHS),
     *("numpy.dtype", "numpy.ndarray", "argparse.Namespace", "types.SimpleNamespace"),
     *("datetime.date", "datetime.datetime", "datetime.timedelta", "datetime.timezone"),
     *("builtins.bytes", "builtins.range", "builtins.slice", "builtins.frozenset"),
 ]
-_STAND_INS = dict.fromkeys(_OBJECTS, _StandIn) | dict.fromkeys(_ARRAYS, _ArrayStandIn)
+# By the names that pickles use for them, which differ between versions of NumPy and Python.
+_STAND_INS: dict[str, Callable[..., object]] = {
+    **dict.fromkeys(_OBJECTS, _StandIn),
+    **{f"numpy.{core}.multiarray._reconstruct": _ArrayStandIn for core in ("core", "_core")},
+    **{f"numpy.{core}.multiarray.scalar": _scalar for core in ("core", "_core")},
+    **{f"pathlib.{inner}{path}": PurePosixPath for inner in ("", "_local.") for path in _PATHS},
+}
 _allow_list_lock = Lock()  # torch has one list for all threads.
 
 

@@ -91,8 +91,14 @@ class TensorFile:
         entry, notes = self._entries[key], Notes()
         tensor = to_floats(entry.read(notes), notes)
         name = f"{key} in {self.name}" if len(self.shapes) > 1 else self.name
-        known = self._format.knows_axes, entry.geometry, entry.white
-        return Loaded(name, tensor, tuple(notes), None, *known)
+        return Loaded(
+            name,
+            tensor,
+            tuple(notes),
+            knows_axes=self._format.knows_axes,
+            geometry=entry.geometry,
+            white=entry.white,
+        )
 
 
 def load_tensor(path: str | os.PathLike[str], *, key: str | None = None) -> Tensor:

@@ -57,24 +57,21 @@ def _require_whole_directories(file: BinaryIO, opened: "TiffFile") -> None:
     from tifffile import TIFF
 
     sizes = {kind: struct.calcsize("<" + code) for kind, code in TIFF.DATA_FORMATS.items()}
-    form, end, seen = opened.tiff, opened.filehandle.size, set()
-
-    def take(size: int) -> bytes:
-        if file.tell() + size > end:
+    form, end = opened.tiff, opened.filehandle.size
+    tag_format = form.tagformat1 + 2 * form.offsetformat[1:]  # Code, type, count and place.
+    offset, pages = opened.pages.first.offset, len(opened.pages)
+    while offset:
+        if (pages := pages - 1) < 0:
             raise EOFError("pages are missing from its end")
-        return file.read(size)
-
-    offset = opened.pages.first.offset
-    while offset and offset not in seen:
-        seen.add(offset)
         file.seek(offset)
-        (tags,) = struct.unpack(form.tagnoformat, take(form.tagnosize))
-        tag_format = form.tagformat1 + 2 * form.offsetformat[1:]
-        for code, kind, count, place in struct.iter_unpack(tag_format, take(tags * form.tagsize)):
+        (tags,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+        for code, kind, count, place in struct.iter_unpack(
+            tag_format, file.read(tags * form.tagsize)
+        ):
             size = count * sizes.get(kind, 0)
             if size > form.offsetsize and place + size > end:  # A shorter value is in the tag.
                 raise EOFError(f"the value of its tag {code} runs past its end")
-        (offset,) = struct.unpack(form.offsetformat, take(form.offsetsize))
+        (offset,) = struct.unpack(form.offsetformat, file.read(form.offsetsize))
 
 
 def _entry(series: "TiffPageSeries") -> Entry:

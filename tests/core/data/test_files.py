@@ -333,11 +333,11 @@ def test_other_torch_content_is_named(make, cause):
 
 
 TRAINING_STATE = {
-    "best": [np.float64(0.9), np.int32(3), np.bool_(True), np.str_("adam")],
+    "best": [np.float64(0.9), np.int32(3), np.bool_(True), np.str_("adam"), np.str_("")],
     "args": argparse.Namespace(data=pathlib.Path("/data"), steps=range(3), mask=-T),
     "paths": [pathlib.PureWindowsPath("C:/runs"), datetime.datetime(2020, 1, 2), b""],
-    "names": np.array(["cat", "dog"]),
-    "by class": {np.int64(7): T},
+    "others": [np.array(["cat"]), np.array([{}]), np.zeros(2, "i4, f4"), np.datetime64("2020")],
+    "by class": {np.int64(7): {pathlib.Path("cat.png"): T}},
     "array": np.asfortranarray(X.astype(">f8")),
     "state_dict": {"x": T},
 }
@@ -346,7 +346,7 @@ TRAINING_STATE = {
 @pytest.mark.parametrize("zip_format", [True, False])
 def test_a_checkpoint_opens_with_what_training_scripts_put_in_it(zip_format):
     content = pt(TRAINING_STATE, _use_new_zipfile_serialization=zip_format)
-    expected = {"args/mask": -X, "by class/?": X, "array": X, "state_dict/x": X}
+    expected = {"args/mask": -X, "by class/7/cat.png": X, "array": X, "state_dict/x": X}
     assert list(TensorFile(io.BytesIO(content), "a.ckpt").shapes) == list(expected)
     for key, values in expected.items():
         check(read("a.ckpt", content, key), values, atol=0)

@@ -42,6 +42,12 @@ def test_a_large_offset_leaves_a_spread(dtype):
     assert (var > 0.2).all()
 
 
+def test_constant_channels_are_exactly_constant():
+    var = group_stats(generate("constant channels", layout_of((2, 3, 32, 32)), 0)).var
+    assert var[:, 0].tolist() == [0, 0]
+    assert ((var[:, 1] > 1e-7) & (var[:, 1] < 1e-4)).all()
+
+
 def test_a_photo_at_its_own_size_is_the_photo():
     x = generate(PHOTOS, layout_of((1, 3, 512, 512)), 0)
     np.testing.assert_allclose(
