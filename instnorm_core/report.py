@@ -14,8 +14,7 @@ from instnorm_core.features.distributions.figures import (
 )
 from instnorm_core.features.groups.figures import statistics_maps
 from instnorm_core.features.groups.statistics import overview
-from instnorm_core.features.match.agreement import agreement, error_map
-from instnorm_core.features.match.figures import error_group_map, error_histogram
+from instnorm_core.features.match.agreement import agreement
 from instnorm_core.kernels.formats import Array
 from instnorm_core.markup import plain
 from instnorm_core.measure.thumbnails import thumbnails
@@ -63,7 +62,7 @@ def plot(x: Array | Tensor, **options: Unpack[Options]) -> Figures:
 
 
 def _rows(case: Case, pick: Pick) -> list[_Row]:
-    match, errors = agreement(case), error_map(case)
+    match = agreement(case)
     layout, window = case.layout, Window.around(case.layout, pick)
     grid, statistics = thumbnails(case, window, GRID_VALUES), overview(case)
     ridges = [distributions.ridges(case, window, stage) for stage in ("raw", "affine")]
@@ -101,7 +100,7 @@ def _rows(case: Case, pick: Pick) -> list[_Row]:
         _Row(
             "Match",
             ("errors", "error_map"),
-            [error_histogram(match), error_group_map(errors)],
-            [match.sentence, errors.omission],
+            match.figures(),
+            [match.sentence, match.error_map.omission],
         ),
     ]

@@ -27,7 +27,7 @@ _PHOTO_SIDE = 192
 _AS_LOADED = "as loaded"
 
 
-def view(*, with_pick: bool = True) -> View:
+def view(*, with_pick: bool = True, usual_channels: int = _DEFAULT_SIZES["C"]) -> View:
     """Draw the controls for a tensor and a layer, and wait for this run's turn to compute on them.
 
     Every control is drawn before any is checked, so that a mistake can always be corrected.
@@ -44,7 +44,7 @@ def view(*, with_pick: bool = True) -> View:
             in_use=_kind() == shelf.YOUR_FILE,
         )
     with tensor:
-        data, prefix, reading, data_seed = _tensor()
+        data, prefix, reading, data_seed = _tensor(_DEFAULT_SIZES | {"C": usual_channels})
     with folded, st.expander("ε, affine, dtype and device"):
         make_layer = _layer(data.layer if isinstance(data, Loaded) else None)
         dtype = _dtype(data, prefix)
@@ -98,7 +98,7 @@ def _usual_layout(loaded: Loaded) -> Layout:
     return layout_of(reading.shape, reading.batched)
 
 
-def _tensor() -> tuple[str | Loaded, str, Reading, int]:
+def _tensor(usual_sizes: dict[str, int]) -> tuple[str | Loaded, str, Reading, int]:
     """The data, what its own controls' keys start with, how its axes are read, and the seed."""
     shape_area, row = st.container(), _row()
     kinds = [*KINDS, shelf.YOUR_FILE, captures.LAYER]
@@ -113,10 +113,10 @@ def _tensor() -> tuple[str | Loaded, str, Reading, int]:
     with shape_area:
         if loaded:
             return loaded, prefix, reading_of(loaded, prefix), 0
-        return kind, "", _shape(), seed(row, width=76)
+        return kind, "", _shape(usual_sizes), seed(row, width=76)
 
 
-def _shape() -> Reading:
+def _shape(usual_sizes: dict[str, int]) -> Reading:
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         dims = choice("Dimensions", "dims", ["1d", "2d", "3d"], "2d", label_visibility="collapsed")
         batched = bound(st.toggle, "Batched", "batched", value=True)
@@ -124,7 +124,7 @@ def _shape() -> Reading:
     for axes in ("NC" if batched else "C", SPATIAL_AXES[int(dims[0])]):
         row = _row()
         for axis in axes:
-            limits = {"min_value": 1, "max_value": MAX_VALUES, "value": _DEFAULT_SIZES[axis]}
+            limits = {"min_value": 1, "max_value": MAX_VALUES, "value": usual_sizes[axis]}
             sizes.append(bound(row.number_input, axis, axis, **limits))
     return Reading(tuple(sizes), batched)
 

@@ -4,41 +4,46 @@ import numpy as np
 import streamlit as st
 
 from instnorm_core.data.settings import Source
-from instnorm_core.features.by_hand.check import WORKED_LAYOUTS, gap_to_batch_of_one, hand_check
+from instnorm_core.features.by_hand.check import KIND, LAYOUTS, change_as_batch_of_one, hand_check
 from instnorm_core.wording import number
 from instnorm_ui import link, sidebar
-from instnorm_ui.link import folded
 from instnorm_ui.text import code, note, say, table, title
 
+FORMULAS = (
+    r"\mu_{nc} = \frac{1}{M} \sum_{i} x_{nci}",
+    r"\sigma^2_{nc} = \frac{1}{M} \sum_{i} (x_{nci} - \mu_{nc})^2",
+    r"y_{nci} = \gamma_c \frac{x_{nci} - \mu_{nc}}{\sqrt{\sigma^2_{nc} + \varepsilon}} + \beta_c",
+)
+
 seed, eps = sidebar.seed(), sidebar.eps()
-checks = [hand_check(layout, seed, eps) for layout in WORKED_LAYOUTS]
+checks = [hand_check(layout, seed, eps) for layout in LAYOUTS]
 
 title("Can a plain loop reproduce torch?")
-largest = number(max(check.gap for check in checks), 2)
+largest = number(max(check.error for check in checks), 2)
 say(f"In all six layouts, a NumPy loop over the groups is within **{largest}** of torch.")
 rows = [
     {
         "input": str(check.layout),
         "torch class": check.layout.torch_class,
-        "means, variances": f"{check.layout.groups} of each",
-        "values behind each": str(check.layout.group_size),
-        "gap with ε": number(check.gap, 2),
-        "gap without ε": number(check.gap_without_eps, 2),
+        "groups": str(check.layout.groups),
+        "values in each": str(check.layout.group_size),
+        "error with ε": number(check.error, 2),
+        "error without ε": number(check.error_without_eps, 2),
     }
     for check in checks
 ]
 table(rows)
 note(
     f"Standard normal float32 data on the CPU, with the sidebar's seed and ε = {number(eps)}.",
-    "The last column is no failure: torch divides by √(σ² + ε), so a loop that leaves ε out "
+    "The last column is expected: torch divides by √(σ² + ε), so a loop that leaves ε out "
     "computes something slightly different.",
     "The shape (2, 3, 4) appears twice, because rank alone doesn't say whether the first "
     "axis is a batch.",
 )
 
-for i, check in enumerate(checks):
+for i, check in enumerate(checks, 1):
     layout = check.layout
-    if section := folded(f"{layout.torch_class} on {layout}", f"worked{i + 1}"):
+    if section := link.folded(f"{layout.torch_class} on {layout}", f"worked{i}"):
         with section:
             code(check.code)
             for pair in (
@@ -46,33 +51,23 @@ for i, check in enumerate(checks):
                 {"The loop's output": check.by_loop, "torch's output": check.by_torch},
             ):
                 for column, (name, values) in zip(st.columns(2), pair.items(), strict=True):
-                    column.caption(name)
-                    column.code(
-                        np.array2string(
+                    with column:
+                        note(name)
+                        digits = np.array2string(
                             values, precision=5, floatmode="fixed", suppress_small=True
-                        ),
-                        None,
-                    )
-            st.button(
-                "Load this shape into the sidebar",
-                key=f"load_{i}",
-                on_click=link.put,
-                args=[
-                    sidebar.link_values(
-                        Source("standard normal", layout.shape, layout.batched, seed)
-                    )
-                ],
-            )
+                        )
+                        code(digits, None)
+            tensor = sidebar.link_values(Source(KIND, layout.shape, layout.batched, seed))
+            same = link.values() | tensor | {"affine": None}
+            link.page_link("Open this input on Groups", "", same, icon=":material/grid_view:")
 
-gap = max(gap_to_batch_of_one(check, eps) for check in checks if not check.layout.batched)
+change = max(change_as_batch_of_one(check) for check in checks if not check.layout.batched)
 say(
     "#### Unbatched is simply N = 1\n"
     "Give each unbatched input above a batch axis with `x[None]`, and torch's output changes by "
-    f"**{number(gap)}**. So one formula covers all six layouts. For sample $n$ and channel $c$, "
+    f"**{number(change)}**. So one formula covers all six layouts. For sample $n$ and channel $c$, "
     "over the $M = L$, $HW$ or $DHW$ values of that channel:",
 )
-st.latex(
-    r"\mu_{nc} = \frac{1}{M} \sum_{i} x_{nci} \qquad "
-    r"\sigma^2_{nc} = \frac{1}{M} \sum_{i} (x_{nci} - \mu_{nc})^2 \qquad "
-    r"y_{nci} = \gamma_c \, \frac{x_{nci} - \mu_{nc}}{\sqrt{\sigma^2_{nc} + \varepsilon}} + \beta_c"
-)
+with st.container(horizontal=True, gap="medium"):
+    for formula in FORMULAS:
+        st.latex(formula, width="content")

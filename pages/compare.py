@@ -9,21 +9,21 @@ from instnorm_core.markup import plain
 from instnorm_core.measure.thumbnails import thumbnails
 from instnorm_core.measure.window import Window
 from instnorm_core.plotting.sheet import DETAIL_VALUES
-from instnorm_core.wording import number
 from instnorm_ui import sidebar
 from instnorm_ui.link import bound, choice
 from instnorm_ui.text import note, say, verdict
 
 EXPERIMENTS = ["change a value", "swap a batch-mate", "shrink the batch", "cut into tiles"]
+USUAL_CHANNELS = 6  # With the other pages' 3, group norm could only copy instance or layer norm.
 
-view = sidebar.view()
+view = sidebar.view(usual_channels=USUAL_CHANNELS)
 case, layout, window, pick = view.case, view.layout, view.window, view.pick
 
 with st.container(horizontal=True, vertical_alignment="bottom"):
     with st.container():
         view.heading(
             "How do the other norms differ?",
-            "Only in **which values share μ and σ²**: those in one frame. Hover to light them.",
+            "Only in **which values share μ and σ²**. Each frame holds one such set.",
             own_statistics=True,
         )
     choices = divisors(layout.channels)
@@ -39,7 +39,7 @@ note(
     "All four use the input's statistics here, not the layer's running ones."
     if case.running
     else "",
-    "All four apply the same per-channel γ and β." if case.affine else "",
+    "All four apply the same γ and β." if case.affine else "",
 )
 note(window.omission, comparison.thumbnails.omission, comparison.omission)
 
@@ -54,12 +54,13 @@ try:
         remarks = [shrinking.sentence, shrinking.method]
     elif experiment == "cut into tiles":
         with controls:
-            pieces = int(choice("Tiles along each axis", "tiles", ["2", "3", "4"]))
+            per_axis = int(choice("Tiles along each axis", "tiles", ["2", "3", "4"]))
         detail = thumbnails(case, Window.around(layout, pick, budget=1), DETAIL_VALUES)
-        seams = tiling.seams(case, norms, detail, pieces)
+        seams = tiling.seams(case, norms, detail, per_axis)
         drawn = figures.seam_figures(seams)
         remarks = [
             seams.sentence,
+            seams.shortfall,
             "Sliding-window inference does this. Batch norm is in training mode here: in eval "
             "mode its statistics are fixed, and leave no seams.",
             "Depth slices are stacked from top to bottom." if layout.dims == 3 else "",
@@ -68,10 +69,12 @@ try:
     else:
         with controls:
             if experiment == "change a value":
-                sigmas = choice("Raise the picked one by, in σ", "by", ["1", "10", "100"], "10")
+                sigmas = choice(
+                    "Raise the picked value by this many σ", "by", ["1", "10", "100"], "10"
+                )
                 disturbance = experiments.change_value(case, norms, pick, float(sigmas))
             else:
-                other = choice("Swap it for", "mate", list(experiments.REPLACEMENTS))
+                other = choice("Swap another sample for", "mate", list(experiments.REPLACEMENTS))
                 disturbance = experiments.swap_mate(case, norms, pick.sample, other)
         drawn = figures.ripple_maps(disturbance, window)
         remarks = [
@@ -86,12 +89,7 @@ except experiments.NotApplicable as reason:
 
 say("#### When are two norms the same?")
 identities = equivalences(case, pick.sample)
-say(
-    "\n".join(
-        f"- **{claim}.** The largest difference here is {number(difference, 2)}."
-        for claim, difference in identities.differences.items()
-    )
-)
+say("\n".join(f"- **{claim}.** {found}" for claim, found in identities.sentences.items()))
 note(identities.sample)
 say(
     "**One layer's statistics don't predict a model's accuracy.** These measurements show what "

@@ -2,37 +2,43 @@
 
 import streamlit as st
 
-from instnorm_core.features.match.agreement import agreement, error_map
-from instnorm_core.features.match.figures import error_group_map, error_histogram, sweep_chart
+from instnorm_core.features.match.agreement import agreement
+from instnorm_core.features.match.figures import sweep_chart
 from instnorm_core.features.match.snippet import snippet
 from instnorm_core.features.match.sweep import SWEEPS, sweep
 from instnorm_core.measure.exports import TENSORS_FILE, tensors_file
 from instnorm_ui import sidebar
+from instnorm_ui.controls.match import parameter_dtype
 from instnorm_ui.link import choice, folded
 from instnorm_ui.text import Tone, code, note, table, verdict
 
+TONES: dict[str, Tone] = {"matches": "success", "torch_rounding": "info", "differs": "warning"}
+
 view = sidebar.view()
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    with st.container():
+        view.heading(
+            "Does it match torch?",
+            "Our kernel and torch's module, each also checked against the formula in float64.",
+        )
+    layer = view.settings.layer
+    if any(part is not None for part in (layer.weight, layer.bias, layer.applied_running)):
+        view = parameter_dtype(view)
 case = view.case
 report = agreement(case)
+tone = "warning" if report.non_finite else TONES[report.verdict]
+verdict(tone, f"**{report.sentence}**  \n{report.reason} {report.parameters}")
 
-view.heading(
-    "Does it match torch?",
-    "Our kernel and torch's module, each also checked against the formula in float64.",
-)
-tones: dict[str, Tone] = {"matches": "success", "torch_rounding": "info", "differs": "warning"}
-verdict(tones[report.verdict], f"**{report.sentence}**  \n{report.reason}")
-
-errors = error_map(case)
-view.charts("errors", [error_histogram(report), error_group_map(errors)])
+view.charts("errors", report.figures())
 table(report.table())
 note(
-    f"A rounding unit is {report.dtype}'s machine epsilon times the largest of 1, y, γ and β in "
-    "size, so correct rounding is within ½ of one. Identical to float64 means after rounding that "
-    f"to {report.dtype}.",
-    errors.omission,
+    f"A rounding unit is {report.dtype}'s machine epsilon times the largest of 1, |y|, |γ| and "
+    "|β|, so a correctly rounded result is within ½ of a unit. A value counts as identical to "
+    f"float64's if it equals that rounded to {report.dtype}.",
+    report.error_map.omission,
 )
 
-if section := folded("Where do the two part ways?", "sweep"):
+if section := folded("How do the errors grow with the offset, the scale or ε?", "sweep"):
     with section:
         result = sweep(case, choice("Sweep", "over", list(SWEEPS)))
         view.charts("sweep_chart", [sweep_chart(result)], zoom=result.over)
@@ -40,7 +46,11 @@ if section := folded("Where do the two part ways?", "sweep"):
 
 if section := folded("Check it yourself, in plain NumPy and torch", "snippet"):
     with section:
-        code(snippet(case))
         st.download_button(
-            TENSORS_FILE, lambda: tensors_file(case), TENSORS_FILE, on_click="ignore"
+            f"{TENSORS_FILE}, which this script reads",
+            lambda: tensors_file(case),
+            TENSORS_FILE,
+            icon=":material/download:",
+            on_click="ignore",
         )
+        code(snippet(case))

@@ -2,12 +2,11 @@
 
 import streamlit as st
 
-from instnorm_core.features.running_stats.figures import (
-    output_figures,
-    running_figures,
-)
+from instnorm_core.features.running_stats.figures import output_figures, running_figures
 from instnorm_core.features.running_stats.training import MODES, Schedule, train
+from instnorm_core.norm.inputs import dtype_name
 from instnorm_ui import sidebar
+from instnorm_ui.controls.match import parameter_dtype
 from instnorm_ui.link import bound, choice
 from instnorm_ui.text import note, say
 
@@ -16,8 +15,13 @@ FORMULAS = {
     "train": r"y = \gamma\,\frac{x - \mu_{n,c}}{\sqrt{\sigma^2_{n,c} + \varepsilon}} + \beta",
     "eval": r"y = \gamma\,\frac{x - \hat\mu_c}{\sqrt{\hat\sigma^2_c + \varepsilon}} + \beta",
 }
+UPDATES = (
+    r"\hat\mu_c \gets (1 - m)\,\hat\mu_c + \frac{m}{N} \sum_n \mu_{n,c}",
+    r"\hat\sigma^2_c \gets (1 - m)\,\hat\sigma^2_c"
+    r" + \frac{m}{N} \sum_n \frac{M}{M - 1}\,\sigma^2_{n,c}",
+)
 LESSONS = {
-    "train": "Each instance has **a line of its own**: training never reads the running values.",
+    "train": "Each sample has **a line of its own**: training never reads the running statistics.",
     "eval": "All samples share **one line** per channel. That is **batch norm's formula**.",
 }
 
@@ -48,6 +52,7 @@ with st.container(horizontal=True, gap="medium"):
         help="Each batch moves up, and widens, by this share of a standard deviation.",
     )
     batches = bound(st.slider, "Batches", "batches", min_value=1, max_value=100, value=50)
+    view = parameter_dtype(view)
 
 schedule = Schedule(batches, MOMENTA[str(momentum)], drift / 100)
 training = train(view.case, view.window.samples, view.pick.channel, schedule, start)
@@ -64,14 +69,13 @@ view.charts("outputs", output_figures(training, mode), zoom=(training.drawn, sch
 note(training.outputs[mode].summary, training.eval_sentence, training.drawn_omission)
 
 with st.container(horizontal=True, gap="medium"):
-    st.latex(r"\hat\mu_c \gets (1 - m)\,\hat\mu_c + \frac{m}{N} \sum_n \mu_{n,c}")
-    st.latex(
-        r"\hat\sigma^2_c \gets (1 - m)\,\hat\sigma^2_c"
-        r" + \frac{m}{N} \sum_n \frac{M}{M - 1}\,\sigma^2_{n,c}"
-    )
+    for update in UPDATES:
+        st.latex(update, width="content")
 note(
-    "Each batch of N instances, with M values each, updates the running values with momentum m.",
+    "Each batch of N samples, with M values in a channel, updates the running statistics with "
+    "momentum m.",
     "They start from the captured layer's buffers." if start else "They start from 0 and 1.",
+    f"torch's module holds them in {dtype_name(view.case.parameter_dtype)}.",
     "The first batch is the picked channel of your tensor. The others shift and stretch each of "
-    "its instances a little, at random.",
+    "its samples a little, at random.",
 )

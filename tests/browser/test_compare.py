@@ -36,7 +36,7 @@ def test_experiments_live_in_the_link_and_say_when_they_do_not_apply(visit):
     page.get_by_text("cut into tiles", exact=True).click()
     settle(page)
     page.get_by_test_id("stMain").get_by_role("radio", name="3", exact=True).click()
-    expect(page).to_have_url(re.compile("thumbnails=3"))
+    expect(page).to_have_url(re.compile("tiles=3"))
     page = visit("/compare?" + page.url.partition("?")[2])
     expect(page.get_by_text("Cut into 3 × 3 tiles")).to_be_visible()
     expect(panel(page, "The seams")).to_be_visible()
@@ -52,3 +52,26 @@ def test_the_number_of_groups_follows_the_channels(visit):
     expect(page.get_by_text("G=4 isn't valid: it takes one of 1, 2, 3 and 6")).to_be_visible()
     enter(page, "C", 64)
     expect(pictures(page)[3]).to_contain_text("over 2 of C, H, W")
+
+
+def test_by_default_all_four_norms_differ_and_zeros_show_in_the_dark(visit):
+    page = visit("/compare", color_scheme="dark")
+    expect(pictures(page)[3]).to_contain_text("over 2 of C, H, W")
+    expect(page.get_by_text(re.compile("^The RMS.*With G ="))).to_have_count(0)
+    zero = page.locator(".st-key-outcome .heatmap-label tspan", has_text=re.compile("^0$")).first
+    expect(zero).to_have_css("fill", "rgb(138, 148, 163)")
+    enter(page, "C", 3)
+    expect(page.get_by_text("With G = C, group norm is instance norm.")).to_be_visible()
+
+
+def test_too_many_tiles_are_explained(visit):
+    page = visit("/compare?experiment=cut+into+tiles&tiles=4")
+    expect(page.get_by_text("4 tiles along an axis take a length of 8")).to_be_visible()
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_legend_lies_beside_the_data(visit, width):
+    page = visit("/compare?experiment=shrink+the+batch", viewport={"width": width, "height": 2000})
+    chart = panel(page, "Sample 0")
+    legend, data = (chart.locator(part).first.bounding_box() for part in (".legend", ".nsewdrag"))
+    assert data["x"] + data["width"] < legend["x"] < width - legend["width"]

@@ -40,3 +40,13 @@ def test_the_lowest_momentum_is_none_and_never_updates(visit):
     expect(page.get_by_text("momentum=None never updates")).to_be_visible()
     settle(page)
     assert set(curve(page, "Running variance", "torch")) == {1}
+
+
+def test_the_statistics_are_those_of_every_value(visit):
+    page = visit("/running-stats?N=64&C=1&H=224&W=224&data=outliers&momentum=1&batches=1")
+    expect(page.get_by_text(re.compile(r"variance of 5\.52[67].*and 5\.52[67]"))).to_be_visible()
+
+
+def test_nan_is_counted_and_never_given_as_a_distance(visit):
+    page = visit("/running-stats?eps=0&data=constant+channels&momentum=1")
+    expect(page.get_by_text("from our eval output")).not_to_contain_text(re.compile("most (NaN|∞)"))

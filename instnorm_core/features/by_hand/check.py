@@ -10,7 +10,7 @@ from instnorm_core.kernels.formats import Array
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.layout import Layout, layout_of
 
-WORKED_LAYOUTS = (
+LAYOUTS = (
     layout_of((3, 4), False),
     layout_of((2, 3, 4), True),
     layout_of((2, 3, 4), False),
@@ -18,6 +18,21 @@ WORKED_LAYOUTS = (
     layout_of((3, 2, 2, 4), False),
     layout_of((2, 3, 2, 2, 4), True),
 )
+KIND = "standard normal"
+_SCRIPT = """\
+import numpy as np
+import torch
+
+Array = np.ndarray
+
+
+{source}
+
+x = np.float32({values})
+y, mean, var = {loop}(x, eps={eps})
+expected = {module}(torch.from_numpy(x)).numpy()
+print("largest difference:", abs(y - expected).max())
+"""
 
 
 def unbatched_loop(x: Array, eps: float) -> tuple[Array, Array, Array]:
@@ -43,31 +58,47 @@ def batched_loop(x: Array, eps: float) -> tuple[Array, Array, Array]:
 
 @dataclass(frozen=True)
 class HandCheck:
-    """One layout, worked by the loop and by torch."""
+    """One layout, normalized by the loop and by torch. The errors are their largest difference."""
 
     layout: Layout
+    eps: float
     x: Array
     mean: Array
     var: Array
     by_loop: Array
     by_torch: Array
-    gap: float
-    gap_without_eps: float
+    error: float
+    error_without_eps: float
 
     @property
     def code(self) -> str:
-        return inspect.getsource(batched_loop if self.layout.batched else unbatched_loop)
+        """A whole script: the loop, this input, and the comparison with torch."""
+        layout = self.layout
+        loop = batched_loop if layout.batched else unbatched_loop
+        # The shortest digits that give each float32 back exactly.
+        values = np.array2string(
+            self.x, separator=", ", prefix="x = np.float32(", floatmode="unique"
+        )
+        return _SCRIPT.format(
+            source=inspect.getsource(loop),
+            values=values,
+            loop=loop.__name__,
+            module=f"torch.nn.{layout.torch_class}({layout.channels}, eps={self.eps})",
+            eps=self.eps,
+        )
 
 
 def hand_check(layout: Layout, seed: int, eps: float) -> HandCheck:
-    case = Case.of(generate("standard normal", layout, seed), batched=layout.batched, eps=eps)
+    """Run the loop and torch, with `eps`, on the tensor that `seed` generates in `layout`."""
+    case = Case.of(generate(KIND, layout, seed), batched=layout.batched, eps=eps)
     x, by_torch = case.x.numpy(), case.torch_y.numpy()
     loop = batched_loop if layout.batched else unbatched_loop
     y, mean, var = loop(x, eps)
-    gap, gap_without_eps = (float(abs(output - by_torch).max()) for output in (y, loop(x, 0)[0]))
-    return HandCheck(layout, x, mean, var, y, by_torch, gap, gap_without_eps)
+    errors = (float(abs(output - by_torch).max()) for output in (y, loop(x, 0)[0]))
+    return HandCheck(layout, eps, x, mean, var, y, by_torch, *errors)
 
 
-def gap_to_batch_of_one(check: HandCheck, eps: float) -> float:
+def change_as_batch_of_one(check: HandCheck) -> float:
     """How far torch's output for unbatched input is from its output for the same input at N = 1."""
-    return float(abs(Case.of(check.x[None], eps=eps).torch_y.numpy()[0] - check.by_torch).max())
+    batched = Case.of(check.x[None], eps=check.eps).torch_y.numpy()
+    return float(abs(batched[0] - check.by_torch).max())

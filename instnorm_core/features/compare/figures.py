@@ -37,6 +37,8 @@ PICTURE_WIDTH = 165  # Pixels: four fit beside the sidebar of a laptop, and two 
 _COLOURS = dict(zip(("instance", "batch", "layer", "group"), PALETTE, strict=False))
 _MARGIN = {"l": 30, "r": 2, "t": 70, "b": 22}
 _TICKS: Part = {"tickfont": {"size": 11}, "tickangle": 0, "ticklabelstandoff": 2}
+# plotly would write in near black on an empty cell, which a dark theme hides.
+_ZERO = f'<span style="color:{NEUTRAL}">0</span>'
 _MOVED = [[0, "#FBE3B3"], [0.5, "#F0A04B"], [1, "#B2382B"]]
 
 
@@ -94,7 +96,7 @@ def ripple_maps(disturbance: Disturbance, window: Window) -> list[Figure]:
             "showscale": False,
             "xgap": 4,
             "ygap": 4,
-            "text": text,
+            "text": np.where(cells == 0, _ZERO, text).tolist(),
             "texttemplate": "%{text}",
             "hoverongaps": False,
             "hovertemplate": "moves by %{z:.3~g} RMS<extra></extra>",
@@ -141,8 +143,8 @@ def shrinking_chart(shrinking: Shrinking) -> Figure:
         traces,
         height=300,
         showlegend=True,
-        legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
-        margin=MARGIN | {"t": 58},
+        legend={"x": 1.04, "y": 1},
+        margin=MARGIN | {"t": 40, "r": 112},
         hovermode="x unified",
         xaxis=labelled_axis(
             sizes, [f"{size:,}" for size in sizes], "batch size", type="log", ticklabelstandoff=10

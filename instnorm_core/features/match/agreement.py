@@ -1,24 +1,29 @@
 """How closely we match torch: the result of `compare_with_torch`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Unpack
 
 from torch import Tensor
 
 from instnorm_core.errors import InstNormError
+from instnorm_core.features.match.figures import error_group_map, error_histogram
 from instnorm_core.features.match.verdict import Verdict, judge, non_finite_outputs
 from instnorm_core.kernels.formats import Array
+from instnorm_core.markup import markdown_table
 from instnorm_core.measure.errors import Difference, differences
 from instnorm_core.measure.maps import GroupMap
 from instnorm_core.norm.case import Case, remembered
 from instnorm_core.norm.inputs import dtype_name
 from instnorm_core.norm.layer import Options
 from instnorm_core.norm.layout import Layout
+from instnorm_core.plotting.document import Document, Drawn
+from instnorm_core.plotting.style import Figure
 from instnorm_core.wording import number
 
 
 @dataclass(frozen=True, repr=False)
-class Agreement:
+class Agreement(Drawn):
     """The verdict against torch's module, and the three comparisons behind it.
 
     It is true only if the verdict is "matches". `non_finite` names the NaN and infinite outputs,
@@ -42,12 +47,10 @@ class Agreement:
         return self.verdict == "matches"
 
     @property
-    def conditions(self) -> str:
-        """What was compared."""
-        read = f"Read as {self.layout}, {self.dtype}, on {self.device}."
-        if not self.parameter_dtype:
-            return read
-        return f"{read} torch's module holds its parameters in {self.parameter_dtype}."
+    def parameters(self) -> str:
+        """Which dtype torch's parameters have, if it has any."""
+        dtype = self.parameter_dtype
+        return f"torch's module holds its parameters in {dtype}." if dtype else ""
 
     def table(self) -> list[dict[str, str]]:
         pairs = {
@@ -68,6 +71,24 @@ class Agreement:
             for name, difference in pairs.items()
         ]
 
+    @cached_property
+    def error_map(self) -> GroupMap:
+        """The largest difference between us and torch in each group, in rounding units."""
+        return GroupMap.of(self.layout, self.ours_vs_torch.group_units, worst=True)
+
+    def figures(self) -> list[Figure]:
+        histogram = error_histogram(self.ours_vs_reference, self.torch_vs_reference)
+        return [histogram, error_group_map(self.error_map)]
+
+    def document(self) -> Document:
+        verdict = f"**{self.sentence}** {self.reason} {self._conditions}"
+        table = markdown_table(self.table())
+        return Document([verdict, table, self.figures(), self.error_map.omission])
+
+    @property
+    def _conditions(self) -> str:
+        return f"Read as {self.layout}, {self.dtype}, on {self.device}. {self.parameters}".strip()
+
     def __repr__(self) -> str:
         rows = [list(self.table()[0]), *(list(row.values()) for row in self.table())]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -75,7 +96,7 @@ class Agreement:
             [
                 self.sentence,
                 self.reason,
-                self.conditions,
+                self._conditions,
                 *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
             ]
         )
@@ -110,9 +131,3 @@ def agreement(case: Case) -> Agreement:
     details = case.layout, dtype_name(case.x.dtype), parameter_dtype, str(case.x.device)
     reason = f"{reason} {non_finite}".strip()
     return Agreement(verdict, sentence, reason, non_finite, between, ours, theirs, *details)
-
-
-@remembered
-def error_map(case: Case) -> GroupMap:
-    """The largest difference between us and torch in each group, in rounding units."""
-    return GroupMap.of(case.layout, agreement(case).ours_vs_torch.group_units, worst=True)

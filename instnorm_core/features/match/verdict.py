@@ -45,9 +45,7 @@ def judge(
         f"Against float64, torch is off by up to {number(theirs.largest, 2)} and ours by "
         f"{number(ours.largest, 2)}"
     )
-    if len(wrong := _beyond(ours, our_bound(case))):
-        if _scale_overflows(case)[wrong].all():
-            return "differs", f"{standing}. In {_where(case, wrong)}, {_scale_cause(case)}."
+    if len(_beyond(ours, our_bound(case))):
         return "differs", f"{standing}, which is beyond our own bound. Please report this input."
     if len(wrong := _beyond(theirs, (1 + _offsets(case)) * torch_bound(case))):
         cause = _fault(case, int(wrong[0]))
@@ -110,8 +108,9 @@ def _fault(case: Case, group: int) -> str:
     # A running variance is converted to the input's dtype, where a subnormal one loses digits.
     if var + case.eps < (stored.tiny if case.running else max(working.tiny, stored.max**-2.0)):
         return f"σ² + ε is too small for {stored.dtype}"
-    if _scale_overflows(case)[group]:
-        return _scale_cause(case)
+    scale = abs(case.group_weight[group]) / np.sqrt(var + case.eps)
+    if scale * max(1, np.hypot(mean, np.sqrt(var))) > working.max:
+        return f"multiplying x by γ / √(σ² + ε) overflows {_range(working)}"
     y, theirs = (case.rows(output)[group] for output in (case.y, case.torch_y))
     if (theirs.isinf() != y.isinf()).any() and y.abs().max() > stored.max / 2:
         return (
@@ -139,19 +138,8 @@ def _offsets(case: Case) -> Array:
     return np.nan_to_num(abs(mean) / np.sqrt(var + case.eps))  # type: ignore[no-any-return]
 
 
-def _scale_overflows(case: Case) -> Array:
-    """Whether each group's α = γ / √(σ² + ε), or α times its values, is out of range."""
-    mean, var = case.applied
-    scale = abs(case.group_weight) / np.sqrt(var + case.eps)
-    return scale * np.maximum(1, np.hypot(mean, np.sqrt(var))) > _working(case).max  # type: ignore[no-any-return]
-
-
-def _scale_cause(case: Case) -> str:
-    return f"multiplying by γ / √(σ² + ε) overflows {_range(_working(case))}"
-
-
 def _working(case: Case) -> torch.finfo:
-    """The dtype that torch computes in, as our kernel does for 16-bit input."""
+    """The dtype that torch computes in."""
     return torch.finfo(torch.promote_types(case.x.dtype, torch.float32))
 
 

@@ -238,3 +238,10 @@ def test_the_snippet_repeats_the_page_s_comparison(x, options, tmp_path, monkeyp
     assert printed.endswith("{} NaN and {} infinite values\n".format(*non_finite(case.torch_y)))
     error = float(re.search(r"torch: (\S+)", printed)[1])
     assert error == pytest.approx(report.torch_vs_reference.largest, rel=1e-6, abs=1e-11)
+
+
+def test_a_notebook_draws_the_comparison(notebook):
+    shown = notebook(compare_with_torch(with_nan_and_infinity()))
+    assert "Both outputs have 128 NaN values" in shown[0]["text/html"]
+    assert "<td>torch vs float64</td>" in shown[1]["text/html"]
+    assert sum("application/vnd.plotly.v1+json" in output for output in shown) == 2

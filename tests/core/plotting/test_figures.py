@@ -15,8 +15,8 @@ from instnorm_core.features.distributions.figures import (
     ridgelines,
 )
 from instnorm_core.features.groups.statistics import overview
-from instnorm_core.features.match.agreement import agreement, error_map
-from instnorm_core.features.match.figures import error_histogram, sweep_chart
+from instnorm_core.features.match.agreement import agreement
+from instnorm_core.features.match.figures import sweep_chart
 from instnorm_core.features.match.sweep import sweep
 from instnorm_core.measure.thumbnails import thumbnails
 from instnorm_core.measure.window import Pick, Window
@@ -47,7 +47,7 @@ def test_every_figure_is_valid_plotly_and_strict_json(shape, data):
         *sheet_figures(thumbnails(case, window, GRID_VALUES), Pick()),
         group_map("Mean", overview(case).mean),
         group_map("Std", overview(case).std),
-        group_map("Error", error_map(case), from_zero=True),
+        group_map("Error", agreement(case).error_map, from_zero=True),
         *(
             ridgelines("R", distributions.ridges(case, window, stage), "x")
             for stage in ("raw", "affine")
@@ -58,7 +58,7 @@ def test_every_figure_is_valid_plotly_and_strict_json(shape, data):
         ),
         collapse_chart(distributions.collapse(case, window, "scaled"), case.layout),
         eps_chart(distributions.eps_effect(case, window), case.layout),
-        error_histogram(agreement(case)),
+        *agreement(case).figures(),
         sweep_chart(sweep(case, "scale")),
     ]
     for figure in figures:
