@@ -13,6 +13,7 @@ def main() -> None:
             st.Page("pages/groups.py", title="Groups", default=True),
             st.Page("pages/distributions.py", title="Distributions"),
             st.Page("pages/match.py", title="Match"),
+            st.Page("pages/style.py", title="Style"),
         ],
         "Learn": [
             st.Page("pages/by_hand.py", title="By hand", url_path="by-hand"),

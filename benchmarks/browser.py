@@ -16,6 +16,11 @@ from tests.browser.driver import STREAMLIT, chromium, serve, settle
 
 SHAPES = [(2, 3, 4, 4), (4, 16, 64, 64), (4, 64, 128, 128)]
 PAGES = ["", "distributions", "match", "by-hand", "compare", "running-stats", "diagnose"]
+STYLE_SLIDERS = {
+    "scream=50": "Munch",
+    "part=relight": "Contrast",
+    "part=tiles&statistics=whole&overlap=32": "Overlap",
+}
 _HERE = Path(__file__).parent
 # Streamlit's defaults, except that it stays off the network.
 BASELINE = (
@@ -86,11 +91,16 @@ def new_seed(
 
 
 def own_controls(browser: Browser, url: str) -> None:
-    """The two pages that don't show the sidebar's tensor."""
+    """The pages that don't show the sidebar's tensor."""
     visitor = Visitor(browser, f"{url}/photos")
     slider = visitor.page.get_by_role("slider", name="Contrast")
     runs = [visitor.press(slider, "ArrowLeft") for _ in range(7)]
     row(["a slider's step", "/photos", *_summary(visitor, runs), ""])
+    for part, label in STYLE_SLIDERS.items():
+        visitor = Visitor(browser, f"{url}/style?{part}")
+        slider = visitor.page.get_by_role("slider", name=label)
+        runs = [visitor.press(slider, "ArrowLeft") for _ in range(5)]
+        row([f"{label}'s step", "/style", *_summary(visitor, runs), ""])
     visitor = Visitor(browser, f"{url}/layers")
     runs = [visitor.press(visitor.page.get_by_label("Marked only"), "Space") for _ in range(7)]
     row(["a toggle", "/layers", *_summary(visitor, runs), ""])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import BinaryIO, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,12 +12,12 @@ from instnorm_core.data.files import Loaded
 from instnorm_core.errors import InstNormError
 from instnorm_core.features.layers.comparison import RunComparison, compare_runs
 from instnorm_core.features.layers.examples import EXAMPLES
-from instnorm_core.models.builtin import builtin_capture
+from instnorm_core.models.builtin import PHOTO, builtin_capture
 from instnorm_core.models.capture import Capture, load_capture
 from instnorm_core.models.capture_file import capture_bytes
 from instnorm_core.models.run import Call
 from instnorm_core.models.survey import LayerRow, layer_row
-from instnorm_ui import link, memory, shelf
+from instnorm_ui import link, memory, shelf, style_choice
 from instnorm_ui.text import notice
 from instnorm_ui.uploads import Upload
 
@@ -25,6 +25,7 @@ LAYER = "picked layer"
 BUILT_IN, OWN, BOTH = "built-in", "your capture", "your two captures"
 EXPECTED, GOT = "expected", "got"  # The shelves: a capture, and a second one to compare with it.
 _PROGRESS_STEPS = 100  # More redraws of a progress bar would only slow the work.
+_RESTYLED_KEPT = 2  # Captures of other photos and mixes, of about 100 MB each, for all visitors.
 
 
 class OpenedLayer(NamedTuple):
@@ -100,7 +101,17 @@ def open_capture(file: BinaryIO, name: str) -> Upload[Survey]:
 
 
 def built_in() -> Survey:
-    return default_capture()
+    """The style network's layers, on the photo and in the mix that the Style page is set to."""
+    photo, mix = style_choice.photo(), style_choice.mix()
+    if (photo, mix) == (PHOTO, style_choice.USUAL_MIX):
+        return default_capture()
+    return _restyled(photo, tuple(mix.items()))
+
+
+@lru_cache(_RESTYLED_KEPT)
+def _restyled(photo: str | Loaded, mix: tuple[tuple[str, float], ...]) -> Survey:
+    name = photo.name if isinstance(photo, Loaded) else photo
+    return Survey(f"the style network on {name}", builtin_capture(photo, dict(mix)))
 
 
 @cache
@@ -138,8 +149,17 @@ def shown() -> tuple[Survey, Compared | None]:
 
 def pick(name: str) -> None:
     """Make a shown layer the data of every page, with its own settings."""
+    link.put(_picking(name))
+
+
+def built_in_layer(name: str) -> dict[str, object]:
+    """What a link needs for a layer of the built-in capture to be the data of every page."""
+    return _picking(name) | {"capture": None if usual() == BUILT_IN else BUILT_IN}
+
+
+def _picking(name: str) -> dict[str, object]:
     own_settings = {"as_captured": None, "layer.dtype": None}
-    link.put({"data": LAYER, "example": LAYER, "layer": name, **own_settings})
+    return {"data": LAYER, "example": LAYER, "layer": name, **own_settings}
 
 
 def picked_layer() -> OpenedLayer:

@@ -26,7 +26,7 @@ CREDITS = {
 CREDIT_LINE = "Photos: " + "; ".join(f"{k} ({v})" for k, v in CREDITS.items())
 FRAME = 320, 480  # The sample photos' height and width. A user's photo gets as many pixels.
 _MOST_ELONGATED = 2.5  # A longer photo is cropped, or it would be a thin strip on the page.
-_SIDE_STEP = 4  # Sides are multiples of the style network's stride.
+SIDE_STEP = 4  # Sides are multiples of the style network's stride.
 
 
 @cache
@@ -66,7 +66,7 @@ def as_photo(loaded: Loaded) -> Loaded:
     _, channels, height, width = image.shape
     ratio = min(max(height / width, 1 / _MOST_ELONGATED), _MOST_ELONGATED)
     rows, columns = (
-        round(math.sqrt(math.prod(FRAME) * stretch) / _SIDE_STEP) * _SIDE_STEP
+        round(math.sqrt(math.prod(FRAME) * stretch) / SIDE_STEP) * SIDE_STEP
         for stretch in (ratio, 1 / ratio)
     )
     colour = fit(image[0, : 3 if channels >= 3 else 1].float(), rows, columns)

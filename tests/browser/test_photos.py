@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.browser.driver import enter, go_to, npy, settle
+from tests.browser.driver import enter, go_to, npy, settle, upload
 
 
 def picture(page, name):
@@ -13,10 +13,7 @@ def picture(page, name):
 
 
 def upload_photo(page, name, content):
-    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-    page.get_by_test_id("stMain").locator("input[type=file]").first.set_input_files(file)
-    page.wait_for_timeout(500)
-    settle(page)
+    upload(page, name, content, shelf="photo1_file")
 
 
 def test_an_edit_reaches_the_batch_mate_through_batch_norm_only(visit):
@@ -64,3 +61,22 @@ def test_pictures_share_a_phone_s_width_equally(visit):
     boxes = [image.bounding_box() for image in page.get_by_test_id("stMain").locator("img").all()]
     assert len(boxes) == 12
     assert all(box["width"] > 100 and box["x"] + box["width"] <= 390 for box in boxes)
+
+
+def test_a_portrait_photo_stays_upright(visit):
+    page = visit("/photos")
+    page.get_by_text("Choose other photos").click()
+    Image.linear_gradient("L").resize((200, 300)).save(file := io.BytesIO(), "PNG")
+    upload_photo(page, "portrait.png", file.getvalue())
+    image = page.get_by_alt_text("Input of photo 1")
+    expect(image).to_have_js_property("naturalHeight", 480)
+    expect(image).to_have_js_property("naturalWidth", 320)
+
+
+def test_a_phone_shows_the_sliders_with_any_of_the_pictures(visit):
+    page = visit("/photos", viewport={"width": 390, "height": 700})
+    for name in ("Input of photo 1", "Batch norm of photo 1"):
+        image = page.get_by_alt_text(name)
+        image.evaluate("image => image.scrollIntoView({block: 'center'})")
+        expect(image).to_be_in_viewport(ratio=1)
+        expect(page.locator(".st-key-lighting")).to_be_in_viewport(ratio=1)

@@ -34,7 +34,8 @@ class Lighting:
     def __call__(self, photo: Array) -> Array:
         gain = 1 + self.tint * _TINT_GAINS
         scale, shift = gain * self.contrast, gain * (0.5 - 0.5 * self.contrast + self.brightness)
-        return photo * scale[:, None, None] + shift[:, None, None]  # type: ignore[no-any-return]
+        scale, shift = (part.astype(photo.dtype)[:, None, None] for part in (scale, shift))
+        return photo * scale + shift  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,8 @@ class Relit:
             return "Nothing is edited yet. **Move a slider**, and see which outputs follow."
         ours, (theirs, *mates) = self.instance.moved[0], self.batch.moved
         return (
-            f"The edit moves instance norm's output by **{number(ours, 2)}**. Batch norm's moves "
-            f"by **{number(theirs, 2)}**, and by **{number(max(mates), 2)}** in a photo that "
+            f"Editing photo 1 moves instance norm's output by **{number(ours, 2)}**. Batch norm's "
+            f"moves by **{number(theirs, 2)}**, and by **{number(max(mates), 2)}** in a photo that "
             "nobody touched."
         )
 

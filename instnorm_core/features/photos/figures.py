@@ -12,11 +12,14 @@ from instnorm_core.plotting.style import PALETTE, Figure, axis, figure, line
 _INKS = PALETTE[5], PALETTE[2], PALETTE[0]  # The palette's nearest to red, green and blue.
 
 
-def jpeg(picture: Array) -> bytes:
-    """A (3, H, W) array of bytes as a JPEG file."""
-    file = io.BytesIO()
-    Image.merge("RGB", [Image.fromarray(plane) for plane in picture]).save(file, "JPEG", quality=85)
+def jpeg(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "JPEG", quality=88)
     return file.getvalue()
+
+
+def from_planes(picture: Array) -> Image.Image:
+    """A (3, H, W) array of bytes as an image."""
+    return Image.merge("RGB", [Image.fromarray(plane) for plane in picture])
 
 
 def channel_histograms(title: str, histograms: Histograms) -> Figure:
