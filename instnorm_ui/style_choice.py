@@ -20,7 +20,7 @@ def photo_at(key: str, default: str) -> str | Loaded:
     name: str = link.checked(key, default, photo_options(default))
     if name != shelf.YOUR_FILE:
         return name
-    own: Loaded | None = shelf.chosen(f"{key}_file", f"The page uses {default} in its place.")
+    own: Loaded | None = shelf.chosen(f"{key}_file", f"The page shows {key}={default} instead.")
     return own or default
 
 

@@ -36,7 +36,8 @@ def show_error(error: Exception | str) -> None:
 
 def notice(sentence: str) -> None:
     """Say at the top of the page that it shows something other than what the link asks for."""
-    tab().run.notices.append(plain(sentence))
+    if (text := plain(sentence)) not in tab().run.notices:
+        tab().run.notices.append(text)
 
 
 def note(*sentences: str) -> None:

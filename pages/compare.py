@@ -83,7 +83,7 @@ try:
             window.omission,
         ]
     view.charts("outcome", drawn, zoom=(experiment, window), min_width=figures.PICTURE_WIDTH)
-    note(*remarks)
+    note(*remarks, experiments.left_out(case))
 except experiments.NotApplicable as reason:
     verdict("info", plain(str(reason)))
 

@@ -96,7 +96,7 @@ def photo_batch(photos: Sequence[str | Loaded]) -> Tensor:
         sample = sample_photo(photo)
         return fit(sample[:, : sample.shape[2] * height // width], height, width)
 
-    return torch.stack([framed(photo) for photo in photos])
+    return torch.stack([framed(photo) for photo in photos]).clamp_(0, 1)  # Resizing rounds.
 
 
 def photo_rows(layout: Layout, seed: int) -> Array:

@@ -3,13 +3,14 @@
 import base64
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
 from instnorm_core.data.files import Loaded
-from instnorm_core.data.photos import SIDE_STEP, photo_batch
+from instnorm_core.data.photos import photo_batch
 from instnorm_core.features.style import figures
-from instnorm_core.features.style.experiments import REACH, Tiling
+from instnorm_core.features.style.experiments import OVERLAPS, Tiling
 from instnorm_core.features.style.painter import Painting, painter
 from instnorm_core.models.style_network import STYLES
 from instnorm_core.plotting.document import Picture
@@ -45,13 +46,13 @@ def mix_sliders() -> None:
 
 
 def tiling() -> Tiling:
-    with st.container(horizontal=True, key="tiling"):
+    with st.container(horizontal=True):
         per_axis = link.choice("Tiles along each axis", "tiles", ["2", "3", "4"], "3")
         statistics = link.choice(
             "Statistics", "statistics", list(_STATISTICS), format_func=_STATISTICS.get
         )
-        limits = {"min_value": 0, "max_value": REACH, "step": SIDE_STEP}
-        overlap = link.bound(st.slider, "Overlap on each side, in pixels", "overlap", **limits)
+        label = "Overlap on each side, in pixels"
+        overlap: Any = link.bound(st.select_slider, label, "overlap", options=OVERLAPS)
     return Tiling(int(per_axis), overlap, statistics == "whole")
 
 

@@ -18,9 +18,15 @@ def test_no_style_at_all_is_an_even_mix(open_page):
 
 
 @pytest.mark.parametrize(
-    "link", [{"scream": "101"}, {"photo": "dog"}, {"photo": "your file"}, {"part": "x"}]
+    "link",
+    [{"scream": "101"}, {"photo": "dog"}, {"photo": "your file"}, {"part": "tiles", "overlap": 5}],
 )
 def test_a_link_that_cannot_be_followed_says_so(open_page, link):
     test = open_page("style", **link)
     assert len(test.warning) == 1
     assert "Photo: chelsea" in text(test)
+
+
+def test_a_missing_photo_is_mentioned_once_on_a_page_that_opens_its_layer(open_page):
+    test = open_page("groups", layer="stem.norm", photo="your file")
+    assert test.warning[0].value.count("No file is loaded") == 1

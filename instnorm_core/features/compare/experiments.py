@@ -22,6 +22,7 @@ from instnorm_core.features.compare.norms import (
 )
 from instnorm_core.kernels.formats import Array
 from instnorm_core.measure.lines import Lines
+from instnorm_core.measure.non_finite import non_finite
 from instnorm_core.measure.window import Pick, Window
 from instnorm_core.norm.case import Case, remembered
 from instnorm_core.norm.layout import Layout
@@ -209,6 +210,13 @@ def shrink_batch(case: Case, norms: tuple[Norm, ...], sample: int) -> Shrinking:
 
     batches = [order[:, :size] for size in sizes]
     return Shrinking(sample, batches, {norm.name: distances(norm) for norm in norms})
+
+
+@remembered
+def left_out(case: Case) -> str:
+    """Names the input's NaN and infinite values, if it has any."""
+    found = non_finite(case.x)
+    return f"The input has {found}. Outputs that are NaN throughout are left out." if found else ""
 
 
 def _require_batch(layout: Layout, lack: str) -> None:

@@ -8,9 +8,9 @@ import torch
 from instnorm_core.kernels import kernel_for
 from instnorm_core.kernels.formats import Array
 from instnorm_core.measure.errors import Difference
-from instnorm_core.measure.non_finite import non_finite
+from instnorm_core.measure.non_finite import NonFinite, non_finite
 from instnorm_core.measure.window import group_name
-from instnorm_core.norm.case import Case
+from instnorm_core.norm.case import Case, remembered
 from instnorm_core.norm.inputs import dtype_name
 from instnorm_core.wording import count, listed, number
 
@@ -33,7 +33,7 @@ def judge(
 ) -> tuple[Verdict, str]:
     """The verdict and its reason, from the three results of `differences` on `case`."""
     if not between.outside_tolerance:
-        finite = case.layout.size - sum(non_finite(case.y))
+        finite = case.layout.size - sum(_in_our_output(case))
         which = f"All {finite:,}" if finite == case.layout.size else f"The {finite:,} finite"
         return "matches", (
             f"{which} values are within torch.testing.assert_close's tolerances; "
@@ -67,20 +67,27 @@ def torch_bound(case: Case) -> float:
 
 def non_finite_outputs(case: Case) -> str:
     """Sentences that count both sides' NaN and infinite outputs, and say where ours come from."""
-    ours, theirs = non_finite(case.y), non_finite(case.torch_y)
+    ours, theirs = _in_our_output(case), non_finite(case.torch_y)
     if not ours:
         return f"torch's output has {theirs}, and ours has none." if theirs else ""
     counts = f"Our output has {ours}, and torch's has {theirs or 'none'}."
     if ours == theirs:
         counts = f"Both outputs have {ours}."
-    given = {"the input": case.x} | {_NAMES[k]: torch.tensor(v) for k, v in case.parameters.items()}
-    sources = [f"{found} in {name}" for name, x in given.items() if (found := non_finite(x))]
+    in_input = non_finite(case.x)
+    given = {_NAMES[key]: non_finite(torch.tensor(p)) for key, p in case.parameters.items()}
+    sources = [f"{n} in {name}" for name, n in ({"the input": in_input} | given).items() if n]
     if sources:
         counts += f" The layer was given {listed(sources)}."
-    # With a group's own statistics, any such input gives NaN: an infinity is then an overflow.
-    if not sources or (ours.infinite and not case.running and non_finite(case.x)):
+    # With a group's own statistics, an infinite input gives NaN and never an infinite output.
+    explained = any(given.values()) or (case.running and in_input.infinite)
+    if not sources or (ours.infinite and not explained):
         counts += f" The result overflows {_range(torch.finfo(case.x.dtype))}."
     return counts
+
+
+@remembered
+def _in_our_output(case: Case) -> NonFinite:
+    return non_finite(case.y)
 
 
 def _beyond(error: Difference, bound: Array | float) -> Array:

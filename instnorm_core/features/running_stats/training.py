@@ -201,7 +201,7 @@ def _train(case: Case, drawn: Window, wanted: Schedule, start: Stats) -> Trainin
     for batch in batches(x, schedule):
         running = update_running_stats(running, batch, momentum=schedule.momentum)
         module(batch)
-        groups.append([as_floats(part)[:, 0] for part in group_stats(batch[dots])])
+        groups.append([as_floats(part)[dots, 0] for part in group_stats(batch)])
         ours.append(Stats(running.mean.item(), running.var.item()))
         theirs.append(_buffers(module))
 

@@ -13,6 +13,7 @@ from instnorm_core.wording import number
 
 LEVELS = 255  # Changes are given in the levels of an 8-bit picture.
 REACH = 32  # An output pixel depends on the photo up to this many pixels away, norms aside.
+OVERLAPS = list(range(0, REACH + 1, SIDE_STEP))  # Others would shift a tile off the stride.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Relighting:
 
     @property
     def sentence(self) -> str:
-        if not self.photo.largest:
+        if self.lighting == Lighting():
             return "Nothing is edited yet. **Move a slider**, and watch which painting follows."
         photo, painting, frozen = (
             number(change.mean, 2) for change in (self.photo, self.painting, self.frozen)

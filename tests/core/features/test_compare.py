@@ -252,6 +252,7 @@ def test_every_sentence_names_nan():
     norms = four_norms(case.layout)
     assert "batch norm, some become NaN" in experiments.swap_mate(case, norms, 0, "zeros").sentence
     assert "batch norm its outputs in the" in experiments.shrink_batch(case, norms, 0).sentence
+    assert "The input has 2 NaN values" in experiments.left_out(case)
     assert "include 2 NaN values" in equivalences(case, 1).sample
     assert "one side only" in Equivalences({"claim": np.inf}, "").sentences["claim"]
 

@@ -167,6 +167,13 @@ def test_a_match_names_what_is_not_finite():
     assert not compare_with_torch(normal(1, 1, 4)).non_finite
 
 
+def test_an_infinite_output_is_an_overflow_only_if_no_infinity_went_in():
+    x = with_nan_and_infinity().half()
+    assert "overflows float16" in compare_with_torch(x, weight=[5e4] * 3).non_finite
+    assert "overflows" not in compare_with_torch(x, bias=[np.inf] * 3).non_finite
+    assert "overflows" not in compare_with_torch(x, running=([0] * 3, [1] * 3)).non_finite
+
+
 def test_nan_on_torch_s_side_alone_is_counted(verdict_if):
     x = normal(1, 2, 4)
     theirs = instance_norm(x).index_fill(1, torch.tensor(1), np.nan)

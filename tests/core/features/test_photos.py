@@ -17,7 +17,7 @@ from instnorm_core.features.photos.edits import (
     relight,
     transfer,
 )
-from instnorm_core.features.photos.figures import channel_histograms, jpeg
+from instnorm_core.features.photos.figures import channel_histograms, from_planes, jpeg
 from instnorm_core.norm.case import Case
 
 
@@ -97,7 +97,7 @@ def test_blank_photos_give_finite_numbers_and_valid_figures(eps):
 
 def test_a_picture_shows_the_photo(case):
     picture = relight(case, Lighting()).input.pictures[1]
-    shown = np.asarray(Image.open(io.BytesIO(jpeg(picture)))) / 255
+    shown = np.asarray(Image.open(io.BytesIO(jpeg(from_planes(picture))))) / 255
     assert np.abs(shown - case.x[1].permute(1, 2, 0).numpy()).mean() < 0.02
 
 
