@@ -1,214 +1,159 @@
-"""How often `diagnose` names the right causes, and how long it takes.
+"""How often `diagnose` names the right causes and `verify` catches them, and how long they take.
 
-The faulty implementation here shares no code with the diagnosis. A cause counts as present when
-leaving it out would move the output by more than rounding does.
+docs/diagnose.md explains the scoring.
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from benchmarks.core import onnx_instance_norm
+from benchmarks.faults import ARITHMETIC, Implementation, Trial, trial
 from benchmarks.timing import heading, milliseconds, row
-from instnorm_core.features.diagnose.diagnosis import Diagnosis, diagnose
+from instnorm_core import diagnose
 from instnorm_core.measure.tolerance import TOLERANCES
 
-SEEDS = range(2_000_000, 2_005_000)  # Held out. Debug and tune on other seeds, as the tests do.
-FORMULA = ("eps", "eps_outside_sqrt", "unbiased_variance", "wrong_axes", "running_stats", "affine")
-ARITHMETIC = ("low_precision", "one_pass_variance", "folded_mean", "overflow")
-ABOVE_ROUNDING = 4  # Times the tolerances of the format that the output was computed in.
+if TYPE_CHECKING:
+    from instnorm_core.features.diagnose.diagnosis import Diagnosis
+
+SEEDS = range(9_000_000, 9_010_000)  # Held out. Debug and tune on seeds under 100,000.
+ABOVE_ROUNDING = 4  # Times the rounding of the format that the output was computed in.
 OUTCOMES = ("right", "rightly ambiguous", "needlessly ambiguous", "missed", "wrong")
-
-# Pairs that no input can take apart, since the first gives every output that both would.
-ABSORBS = {
-    "running_stats": {"eps", "eps_outside_sqrt", "unbiased_variance", "affine", "folded_mean"},
-    "affine": {"unbiased_variance"},
-    "one_pass_variance": {"folded_mean"},
-}
-EXCLUSIVE = (set(ARITHMETIC), {"running_stats", "wrong_axes", "one_pass_variance", "overflow"})
+ROUNDING = {"low_precision", "folded_mean"}
 
 
-@dataclass(frozen=True)
-class Trial:
-    """x is (N, C, ...) here, even where the diagnosis gets it without its batch axis."""
-
-    x: torch.Tensor
-    causes: frozenset[str]
-    batched: bool
-    eps: float
-    axes: str
-    narrow: torch.dtype
-    parameters: torch.Tensor  # γ, β, running mean and running variance.
-    onnx: bool
-
-    def output(self) -> torch.Tensor:
-        """The faulty output, in x's own axis order."""
-        has, x = self.causes.__contains__, self.x
-        eps = self.eps if has("eps") else 1e-5
-        if self.onnx:
-            return torch.from_numpy(onnx_instance_norm(x.shape[1], eps)(x.numpy()))
-        rows = x.flatten(2).to(self.working)
-        n, c, _ = rows.shape
-        gamma, beta, mean, var = self.parameters[..., None].to(rows)
-        if not has("running_stats"):
-            axes = self.axes if has("wrong_axes") else "instance"
-            pooled = rows.view(n, {"layer": 1, "group": 2}.get(axes, c), -1)
-            over = (0, 2) if axes == "batch" else (2,)
-            mean = pooled.mean(over, keepdim=True)
-            var = ((pooled - mean) ** 2).mean(over, keepdim=True)
-            if has("one_pass_variance"):
-                var = ((pooled**2).mean(over, keepdim=True) - mean**2).clamp(min=0)
-            if has("unbiased_variance"):
-                var = var * (1 + 1 / (pooled.numel() // mean.numel() - 1))
-            mean, var = (a.repeat_interleave(c // a.shape[1], 1) for a in (mean, var))
-        rstd = 1 / (var.sqrt() + eps if has("eps_outside_sqrt") else (var + eps).sqrt())
-        if has("folded_mean"):
-            y = rows.float() * rstd.float() + (-mean * rstd).float()
-        else:
-            y = (rows - mean) * rstd
-        if has("affine"):
-            y = (y * gamma + beta).to(y.dtype)
-        return y.to(x.dtype).view(x.shape)
-
-    @property
-    def working(self) -> torch.dtype:
-        formats = {"low_precision": self.narrow, "overflow": torch.float16}
-        formats["one_pass_variance"] = torch.float32
-        return next((formats[cause] for cause in self.causes if cause in formats), torch.float64)
-
-    def visible(self) -> set[str]:
-        """The causes whose effect exceeds rounding."""
-        seen = {"channels_last"} & self.causes
-        for cause in self.causes - seen:
-            trial, dtype = self, self.x.dtype
-            noise = torch.zeros(())
-            if cause in FORMULA:  # Measured without the noise, and against it.
-                trial = replace(self, causes=self.causes - set(ARITHMETIC), onnx=False)
-                noise = (self.output().double() - trial.output()).abs().nan_to_num(np.inf)
-                noise = noise.flatten(2).amax(2).view(*self.x.shape[:2], *[1] * (self.x.ndim - 2))
-                if self.working.itemsize == 2:
-                    dtype = max(dtype, self.working, key=lambda d: torch.finfo(d).eps)
-            rest = replace(trial, causes=trial.causes - {cause}, onnx=False)
-            y, other = trial.output().double(), rest.output().double()
-            rtol, atol = TOLERANCES[dtype]
-            rounding = atol + rtol * other.abs().clamp(min=1) + noise
-            if not ((y - other).abs() <= ABOVE_ROUNDING * rounding).all():
-                seen.add(cause)
-        return seen
-
-    def diagnosis(self) -> Diagnosis:
-        x, y = self.x, self.output()
-        if "channels_last" in self.causes:
-            y = y.movedim(1, -1)
-        return diagnose(x, y) if self.batched else diagnose(x[0], y[0], batched=False)
+def diagnosis(case: Trial) -> "Diagnosis":
+    x, y = case.x, case.norm(case.x, case.weight, case.bias)
+    x, y = (x, y) if case.batched else (x[0], y[0])
+    return diagnose(x, y, batched=case.batched, weight=case.weight, bias=case.bias)
 
 
-def trial(seed: int) -> Trial:
-    rng = np.random.default_rng(seed)
-    onnx = seed % 10 == 0
-    names = (
-        ("eps", "folded_mean", "channels_last")
-        if onnx
-        else (*FORMULA, *ARITHMETIC, "channels_last")
-    )
-    while True:
-        causes = frozenset(map(str, rng.choice(names, rng.integers(1, 3), replace=False)))
-        absorbed = any(causes & ABSORBS.get(cause, set()) for cause in causes)
-        if not absorbed and all(len(causes & one_of) < 2 for one_of in EXCLUSIVE):
-            break
-    batched, dims = rng.random() < 0.75, rng.integers(1, 4)
-    n, c = rng.choice([1, 2, 3, 8]) if batched else 1, rng.choice([1, 3, 4, 6, 16])
-    c = max(c, 3) if causes & {"wrong_axes", "channels_last"} else c
-    spatial = rng.choice([[5, 16, 100, 3000], [2, 4, 7, 32], [2, 3, 5, 12]][dims - 1], dims)
-    cells = (n, c, *[1] * dims)
-    scale = 10 ** rng.uniform(-2.5, 1.5)
-    dtype = [torch.float32] * 3 + [torch.float64, torch.float16, torch.bfloat16]
-    dtype = torch.float32 if onnx or causes & set(ARITHMETIC) else dtype[rng.integers(6)]
-    offset = 0.0
-    if "one_pass_variance" in causes:
-        offset = 10 ** rng.uniform(1.3, 3)
-    if "folded_mean" in causes:
-        offset = 10 ** rng.uniform(3, 4.5)
-    if "overflow" in causes:
-        scale, dtype = 10 ** rng.uniform(2, 3), torch.float16
-    spread = 10 ** rng.uniform(-0.5, 0.5, cells)
-    x = scale * (rng.standard_normal((n, c, *spatial)) * spread + rng.normal(offset, 1, cells))
-    parameters = rng.uniform([0.5, -1, -1, 0.3], [2, 1, 1, 3], (c, 4)).T
-    parameters[2:] *= [[scale], [scale**2]]
-    # BatchNorm with its own γ and β is a fixed line per channel: the same as running statistics.
-    axes = ["layer"] + ["batch"] * int(n > 1 and "affine" not in causes) + ["group"] * int(c > 3)
-    return Trial(
-        torch.from_numpy(x).to(dtype),
-        causes,
-        batched,
-        float(rng.choice([1e-3, 1e-3, 1e-4, 1e-6, 1e-8, 2.5e-2])),
-        str(rng.choice(axes)),
-        [torch.float16, torch.bfloat16][rng.integers(2) if scale < 10 else 1],
-        torch.from_numpy(parameters),
-        onnx,
-    )
+def visible(case: Trial) -> set[str]:
+    """The faults whose effect exceeds rounding."""
+    norm, x = case.norm, case.x
+    exact = replace(norm.without(*ARITHMETIC), precision=torch.float64)
+    seen = {"channels_last"} & norm.faults.keys()
+    for cause in norm.faults.keys() - seen:
+        if cause in ARITHMETIC:
+            rest = replace(norm.without(cause), precision=torch.float64)
+            shows = _differs(case, norm, rest, x.dtype, 0, ABOVE_ROUNDING)
+        else:  # Measured without the arithmetic's noise, and against it and a rounded mean.
+            dtype = max(x.dtype, norm.working, key=lambda d: torch.finfo(d).eps)
+            noise = (_rows(case, norm) - _rows(case, exact)).abs().nan_to_num(np.inf)
+            var, mean = torch.var_mean(x.flatten(2).double(), 2, correction=0, keepdim=True)
+            gain = 1 if case.weight is None else case.weight.double()[:, None]
+            rounded_mean = torch.finfo(dtype).eps * gain * mean.abs() / (var + 1e-5).sqrt()
+            noise = noise.amax(2, keepdim=True) + rounded_mean
+            shows = _differs(case, exact, exact.without(cause), dtype, noise, ABOVE_ROUNDING)
+        seen |= {cause} if shows else set()
+    return seen
 
 
-def outcome(trial: Trial) -> tuple[str, bool]:
-    """One of the `OUTCOMES`, and whether any cause exceeds rounding."""
-    result, visible = trial.diagnosis(), trial.visible()
-    named, present = set(result.causes), set(trial.causes)
-    if trial.onnx:
-        present.add("folded_mean")
-    if trial.x.dtype.itemsize == 2 or "one_pass_variance" in present:  # Both round y or the mean.
-        present.add("low_precision")
-    wrong_eps = result.eps is not None and "eps" in named and abs(result.eps / trial.eps - 1) > 0.25
+def _rows(case: Trial, norm: Implementation) -> Tensor:
+    return norm.channels_first(case.x, case.weight, case.bias).flatten(2).double()
+
+
+def _differs(case, norm, other, dtype: torch.dtype, noise: Tensor | float, times: float) -> bool:
+    y, expected = _rows(case, norm), _rows(case, other)
+    rtol, atol = TOLERANCES[dtype]
+    allowed = times * (atol + rtol * expected.abs().clamp(min=1) + noise)
+    return not ((y - expected).abs() <= allowed).all()
+
+
+def _twins(case: Trial) -> set[str]:
+    """Causes that give this very output, so that no method could tell which was at work."""
+    norm = case.norm
+    # With one sample, either gives each group a line of its own.
+    if len(case.x) == 1 and (
+        norm.faults.get("affine") == "its own" or "running_stats" in norm.faults
+    ):
+        return {"affine", "running_stats"}
+    # ε as a floor under the variance does nothing to groups above it, and nor does a tiny ε.
+    if "eps" in norm.faults or norm.faults.get("formula") == "floor":
+        rest = norm.without("eps", "formula")
+        twins = (replace(rest, faults=rest.faults | f) for f in ({"eps": 0}, {"formula": "floor"}))
+        if not any(_differs(case, norm, twin, case.x.dtype, 0, 1) for twin in twins):
+            return {"eps", "formula"}
+    return set()
+
+
+def outcome(case: Trial) -> tuple[str, bool]:
+    """One of the `OUTCOMES`, and whether any fault exceeds rounding."""
+    result, shown, faults = diagnosis(case), visible(case), case.norm.faults
+    named = set(result.causes)
+    if case.kind == "correct":  # Even as one of several rivals, a structural cause is wrong.
+        quiet = "missed" if result.verdict == "unexplained" else "right"
+        return quiet if named <= ROUNDING else "wrong", False
+    # Every implementation rounds, and ONNX Runtime folds the mean.
+    present = {*faults, "low_precision", *(ROUNDING if case.norm.backend or not shown else ())}
     if result.verdict == "explained":
-        if not named <= present or wrong_eps:
-            return "wrong", bool(visible)
-        return "right" if visible <= named else "missed", bool(visible)
+        wrong_eps = "eps" in named & present and result.eps is not None
+        wrong_eps = wrong_eps and abs(result.eps / faults["eps"] - 1) > 0.25
+        only_rounding = shown - ARITHMETIC and not named & faults.keys()
+        if not named <= present or wrong_eps or only_rounding:
+            return "wrong", bool(shown)
+        return "right" if shown <= named else "missed", bool(shown)
+    if case.kind == "unlisted":
+        return "right", bool(shown)
     if result.verdict == "ambiguous":
-        # With one sample, either gives each group a free line, which hides other causes.
-        free = {"affine", "running_stats"}
-        if len(trial.x) == 1 and present & free and free <= named <= present | free:
-            return "rightly ambiguous", bool(visible)
-        if visible <= named:  # Any other doubt counts as a failure.
-            return "needlessly ambiguous", bool(visible)
-    return "missed", bool(visible)
+        if (twins := _twins(case)) and twins <= named <= present | twins:
+            return "rightly ambiguous", bool(shown)
+        if shown <= named:  # Any other doubt counts as a failure.
+            return "needlessly ambiguous", bool(shown)
+    return "missed", bool(shown)
 
 
 def accuracy(seeds: range) -> None:
     tally: dict[str, Counter[str]] = {}
-    below: Counter[str] = Counter()
+    wrong = []
     for seed in seeds:
         case = trial(seed)
-        result, visible = outcome(case)
-        if not visible:
-            below[result] += 1
-            continue
-        kinds = [*sorted(case.causes), *["ONNX Runtime"] * case.onnx, "all"]
+        result, shows = outcome(case)
+        wrong += [seed] * (result == "wrong")
+        if case.kind == "correct":
+            kinds = [f"~correct: {case.norm.backend}"]
+        elif not shows:
+            kinds = ["~faults within rounding"]
+        elif case.kind == "unlisted":
+            kinds = ["~unlisted faults"]
+        else:
+            kinds = [*case.norm.faults, "~all listed faults"]
         for kind in kinds:
             tally.setdefault(kind, Counter())[result] += 1
-    title = f"Diagnosis of {len(seeds):,} seeded cases: those whose effect exceeds rounding"
-    heading(title, ["with", "cases", *OUTCOMES, "named rightly"])
-    for kind in sorted(tally, key=lambda kind: (kind == "all", kind.lower())):
-        counts = tally[kind]
+    heading(
+        f"Diagnosis of {len(seeds):,} seeded cases", ["with", "cases", *OUTCOMES, "share right"]
+    )
+    for kind, counts in sorted(tally.items()):
         share = (counts["right"] + counts["rightly ambiguous"]) / counts.total()
-        row([kind, counts.total(), *(counts[name] for name in OUTCOMES), f"{share:.1%}"])
-    print(f"\nOf the {below.total()} others, {below['wrong']} were explained wrongly.")
+        row([kind.lstrip("~"), counts.total(), *(counts[o] for o in OUTCOMES), f"{share:.1%}"])
+    print(f"\nWrong confident causes in all: {len(wrong)}, at seeds {wrong}.")
 
 
 def speed(shape: tuple[int, ...]) -> None:
     x = torch.randn(shape) * torch.rand(*shape[:2], 1, 1)
     last = F.instance_norm(x.movedim(-1, 1), eps=1e-3).movedim(1, -1)
     outputs = {
-        "matches": F.instance_norm(x),
-        "eps": F.instance_norm(x, eps=1e-3),
-        "LayerNorm": F.layer_norm(x, shape[1:]),
-        "y transposed, eps": F.instance_norm(x, eps=1e-3).movedim(1, -1).contiguous(),
-        "last axis as channels, eps": last.contiguous(),
-        "bfloat16": F.instance_norm(x.bfloat16()).float(),
-        "unrelated": torch.randn(shape),
+        "matches": lambda: F.instance_norm(x),
+        "eps": lambda: F.instance_norm(x, eps=1e-3),
+        "LayerNorm": lambda: F.layer_norm(x, shape[1:]),
+        "y transposed, eps": lambda: F.instance_norm(x, eps=1e-3).movedim(1, -1).contiguous(),
+        "last axis as channels, eps": last.contiguous,
+        "bfloat16": lambda: F.instance_norm(x.bfloat16()).float(),
+        "unrelated": lambda: torch.randn(shape),
     }
-    for name, y in outputs.items():
+    for cause, form in (
+        *(("affine", "its own"), ("padding", "padded"), ("tiles", "halves")),
+        *(("unwritten", "values"), ("memory_order", "read"), ("memory_order", "transposed")),
+        *(("activation", "gelu"), ("quantized", "output")),
+    ):
+        norm = Implementation({cause: form}, precision=torch.float32)
+        outputs[f"{cause}: {form}"] = lambda norm=norm: norm(x)
+    for name, output in outputs.items():
+        y = output()
         calls = {"ours": lambda y=y: diagnose(x, y), "torch": lambda: F.instance_norm(x)}
         ours, theirs = milliseconds(calls).values()
         row([shape, name, ours, ours / theirs])
