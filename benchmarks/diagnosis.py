@@ -14,7 +14,7 @@ from torch import Tensor
 
 from benchmarks.faults import ARITHMETIC, Implementation, Trial, trial
 from benchmarks.timing import heading, milliseconds, row
-from instnorm_core import diagnose
+from instnorm_core import diagnose, verify
 from instnorm_core.measure.tolerance import TOLERANCES
 
 if TYPE_CHECKING:
@@ -133,6 +133,29 @@ def accuracy(seeds: range) -> None:
     print(f"\nWrong confident causes in all: {len(wrong)}, at seeds {wrong}.")
 
 
+def verification(seeds: range) -> None:
+    """`verify` on each case's implementation, with that case's dtype and number of axes."""
+    tally: dict[str, Counter[bool]] = {}
+    for seed in seeds:
+        case = trial(seed)
+        faults = visible(case)
+        if case.kind != "correct" and not faults:
+            continue
+        options = {"dims": case.x.ndim - 2, "dtypes": case.x.dtype, "channels": case.x.shape[1]}
+        affine = case.weight is not None
+        norm = case.norm if affine else lambda x, norm=case.norm: norm(x, None, None)
+        passed = bool(verify(norm, affine=affine, **options))
+        # A folded mean is what torch itself does, so it counts as rounding here.
+        kind = "folded_mean alone" if faults == {"folded_mean"} else case.kind
+        tally.setdefault(kind, Counter())[passed] += 1
+    heading(f"verify on {len(seeds):,} seeded cases", ["implementation", "fails", "passes"])
+    for kind, counts in sorted(tally.items()):
+        row([kind, counts[False], counts[True]])
+    print(
+        f"\nOn torch: {milliseconds({'verify': lambda: verify(F.instance_norm)})['verify']:.0f} ms"
+    )
+
+
 def speed(shape: tuple[int, ...]) -> None:
     x = torch.randn(shape) * torch.rand(*shape[:2], 1, 1)
     last = F.instance_norm(x.movedim(-1, 1), eps=1e-3).movedim(1, -1)
@@ -161,6 +184,7 @@ def speed(shape: tuple[int, ...]) -> None:
 
 def main() -> None:
     accuracy(SEEDS)
+    verification(SEEDS[:1000])
     heading("Diagnosis of 16M values", ["shape", "y", "ms", "÷ F.instance_norm"])
     for shape in ((16, 64, 128, 128), (1, 4, 2048, 2048), (64, 1024, 16, 16)):
         speed(shape)

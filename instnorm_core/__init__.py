@@ -4,6 +4,7 @@ from instnorm_core.data.files import load_tensor
 from instnorm_core.errors import InstNormError
 from instnorm_core.features.diagnose.diagnosis import diagnose
 from instnorm_core.features.diagnose.probe import probe
+from instnorm_core.features.diagnose.verification import verify
 from instnorm_core.features.layers.comparison import compare_runs
 from instnorm_core.features.match.agreement import compare_with_torch
 from instnorm_core.models.capture import capture, load_capture
@@ -25,4 +26,5 @@ __all__ = [
     "plot",
     "probe",
     "update_running_stats",
+    "verify",
 ]

@@ -30,3 +30,10 @@ def rounding_units(y, x, *, eps=1e-5, weight=None, bias=None):
         if parameter is not None:
             size = np.maximum(size, np.abs(floats(parameter)).reshape(-1, *[1] * (x.ndim - 2)))
     return (np.abs(floats(y) - exact) / size).max() / torch.finfo(x.dtype).eps
+
+
+def varied(*shape, seed=0):
+    """Groups with means and spreads of their own."""
+    groups = (*shape[:2], *[1] * (len(shape) - 2))
+    spread = 0.3 * normal(*groups, seed=seed + 1).mul(0.7).exp()
+    return (normal(*shape, seed=seed) + normal(*groups, seed=seed + 2)) * spread

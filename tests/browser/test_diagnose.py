@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from playwright.sync_api import expect
 
-from tests.browser.driver import go_to, panel, settle
+from tests.browser.driver import enter, go_to, panel, settle
 
 X = np.random.default_rng(0).normal(0, 0.1, (2, 3, 6, 5)).astype(np.float32)
 
@@ -70,3 +70,20 @@ def test_the_probe_settles_an_ambiguous_case(visit):
     x = np.load(download.value.path())
     upload(page, x=("probe.npy", x), y=("y.npy", 2 * norm(x) + 1))
     expect(verdict(page)).to_contain_text("Explained. γ is 2, 2, 2, 2 and 2 more")
+
+
+def test_the_intended_settings_are_the_pages_own_and_the_map_shows_where(visit):
+    page = visit("/diagnose?affine=true")
+    weight = torch.tensor([1.0, 2, 3])
+    y = norm(X, eps=0.01, weight=weight)
+    y[1, 2, 4:] = 0
+    upload(page, x=("x.npy", np.moveaxis(X, 1, -1)), y=("y.npy", np.moveaxis(y, 1, -1)))
+    page.get_by_text("Channels last", exact=True).click()
+    settle(page)
+    enter(page, "ε", 0.01)
+    enter(page, "γ", "1, 2, 3")
+    for _ in range(2):
+        expect(verdict(page)).to_contain_text("10 values of 180 are 0, as if never written")
+        expect(page.get_by_text("in sample 1 and channel 2, at H = 4 to 5")).to_be_visible()
+        expect(panel(page, "Wrong values by position")).to_be_visible()
+        page.reload()

@@ -48,6 +48,21 @@ def _tracked(x: Tensor) -> Tensor:
     return F.instance_norm(x, ramp - 0.5, ramp, use_input_stats=False)
 
 
+def _tiled(x: Tensor) -> Tensor:
+    rows = (torch.cat([_textbook(tile) for tile in row.chunk(2, 3)], 3) for row in x.chunk(2, 2))
+    return torch.cat(list(rows), 2)
+
+
+def _padded(x: Tensor) -> Tensor:
+    return _textbook(F.pad(x, (0, 4)))[..., :-4]
+
+
+def _short_launch(x: Tensor) -> Tensor:
+    y = _textbook(x)
+    y.flatten(2)[:, 2:, 48:] = 0
+    return y
+
+
 def _shuffled(x: Tensor) -> Tensor:
     order = np.random.default_rng(0).permutation(x.numel())
     return _textbook(x).flatten()[order].view(x.shape)
@@ -71,10 +86,19 @@ EXAMPLES = {
         lambda x: _textbook(x.bfloat16()).float(),
     ),
     "float16 overflow": Example(
-        "A layer that squares in float16, as was reported of MLX.",
+        "A layer that squares in float16.",
         lambda x: _textbook(x.half()).float(),
         scale=120,
     ),
+    "tiles": Example("An image that was processed in four tiles.", _tiled),
+    "padded batch": Example("A clip that was padded to the batch's length.", _padded, samples=1),
+    "short launch": Example("A kernel that launches too few blocks.", _short_launch),
+    "ignored strides": Example(
+        "A kernel that got a channels-last tensor and ignored its strides.",
+        lambda x: _textbook(x.movedim(1, -1).reshape(x.shape)),
+    ),
+    "in-place ReLU": Example("An output that was saved by a hook.", lambda x: _textbook(x).relu_()),
+    "8 bits": Example("A quantized model.", lambda x: (_textbook(x) / 0.03).round() * 0.03),
     "shuffled": Example("The right values in the wrong order.", _shuffled),
     "correct": Example("torch's own output.", F.instance_norm),
 }

@@ -7,6 +7,7 @@ These are the only passes over every value.
 import math
 from collections.abc import Callable
 from itertools import product
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,10 @@ from torch import Tensor
 
 from instnorm_core.kernels.chunks import CHUNK_VALUES, in_threads
 from instnorm_core.kernels.compiler import inline, kernel, summation
-from instnorm_core.kernels.formats import Array
+from instnorm_core.kernels.formats import Array, stored
 from instnorm_core.measure.tolerance import distance, outside
+
+Block = tuple[slice, slice, slice]
 
 _INTERLEAVED = 32  # Channels that a block takes together, so that it uses whole cache lines.
 
@@ -32,11 +35,23 @@ class Fits(NamedTuple):
     scatter: Array  # The largest distance of y from the line.
     rms: Array  # The root mean square of those distances.
     distinct: Array  # How many different values x has, up to 3.
+    repeats: Array  # The share of x's values that equal the one before.
 
 
-def fit(x: Tensor, y: Tensor, cast: torch.dtype | None = None) -> Fits:
-    """Least squares in each group, after rounding x to `cast`."""
-    parts, sizes = _in_blocks(x, y, cast, len(Fits._fields), lambda a, b, _: _fit(a, b))
+class Distances(NamedTuple):
+    """How far y is from given lines. All but the last are (samples, channels) arrays."""
+
+    largest: Array
+    outside: Array  # How many values are outside the tolerances.
+    wrong: Array  # How many of those are also further off than their group's allowance.
+    nans: Array
+    infinities: Array
+    by_position: Array  # The largest distance of a wrong value at each position, or else 0.
+
+
+def fit(x: Tensor, y: Tensor) -> Fits:
+    """Least squares in each group."""
+    parts, sizes = _in_blocks(x, y, len(Fits._fields), lambda a, b, _: _fit(a, b))
     piece = Fits(*parts)
     if len(sizes) == 1:
         return Fits(*parts[:, 0])
@@ -56,31 +71,41 @@ def fit(x: Tensor, y: Tensor, cast: torch.dtype | None = None) -> Fits:
         (piece.scatter + shift + tilt * piece.reach).max(axis=0),
         np.sqrt((share * (piece.rms**2 + shift**2 + tilt**2 * piece.var)).sum(axis=0)),
         piece.distinct.max(axis=0),
+        (share * piece.repeats).sum(axis=0),
     )
 
 
-def errors(
-    x: Tensor, y: Tensor, formula: Array, rtol: float, atol: float, cast: torch.dtype | None = None
-) -> tuple[Array, int]:
-    """Each group's largest error, and how many values are outside the tolerances.
+def line(mean: Array | float, slope: Array | float, level: Array | float) -> Array:
+    """y = level + slope * (x - mean), in the form that `distances` takes."""
+    return np.stack(np.broadcast_arrays(1.0, mean, 0.0, slope, level), axis=-1)
 
-    A group's `formula` is (unit, mean, rest, scale, bias), and what it expects of y is
+
+def distances(
+    x: Tensor, y: Tensor, lines: Array, tolerances: tuple[float, float], allowance: Array | float
+) -> Distances:
+    """Compare every value of y with its group's line.
+
+    A line is (unit, mean, rest, scale, bias), and what it expects of y is
     ((x * unit - mean) - rest) * scale + bias. Two NaNs are equal; one alone is infinitely far off.
     """
+    table = np.empty((*x.shape[:2], 6))
+    table[..., :5], table[..., 5] = lines, allowance
+    by_position, lock = np.zeros(x.shape[2]), Lock()
 
-    def compare(a: Array, b: Array, groups: tuple[slice, slice]) -> Array:
-        return _errors(a, b, np.ascontiguousarray(formula[groups]).reshape(len(a), -1), rtol, atol)
+    def compare(a: Array, b: Array, block: Block) -> Array:
+        rows = np.ascontiguousarray(table[block[:2]]).reshape(len(a), -1)
+        found, worst = _compare(a, b, rows, *tolerances)
+        with lock:
+            np.maximum(by_position[block[2]], worst, out=by_position[block[2]])
+        return found
 
-    (largest, beyond), _ = _in_blocks(x, y, cast, 2, compare)
-    return largest.max(axis=0), int(beyond.sum())
+    (largest, *counts), _ = _in_blocks(x, y, 5, compare)
+    outside, wrong, nans, infinities = (part.sum(axis=0) for part in counts)
+    return Distances(largest.max(axis=0), outside, wrong, nans, infinities, by_position)
 
 
 def _in_blocks(
-    x: Tensor,
-    y: Tensor,
-    cast: torch.dtype | None,
-    fields: int,
-    work: Callable[[Array, Array, tuple[slice, slice]], Array],
+    x: Tensor, y: Tensor, fields: int, work: Callable[[Array, Array, Block], Array]
 ) -> tuple[Array, Array]:
     """What `work` finds, as (fields, pieces, samples, channels), and the size of each piece."""
     samples, channels, size = x.shape
@@ -94,17 +119,16 @@ def _in_blocks(
     wide = torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32
 
     def rows(block: Tensor) -> Array:
-        values = block.cpu().to(wide).numpy()
+        values = stored(block.cpu().to(wide))
         if block.stride(2) > _INTERLEAVED:  # Gathered first, it is transposed within the cache.
             values = values.copy("K")
         return np.ascontiguousarray(values).reshape(-1, block.shape[2])
 
     def run(corner: tuple[int, int, int]) -> None:
         n, left, c = corner
-        groups = slice(n, n + down), slice(c, c + across)
-        a, b = (tensor[*groups, left : left + width] for tensor in (x, y))
-        result = work(rows(a.to(cast or a.dtype)), rows(b), groups)
-        found[:, left // width, *groups] = result.reshape(fields, *a.shape[:2])
+        block = slice(n, n + down), slice(c, c + across), slice(left, left + width)
+        part = found[:, left // width, *block[:2]]
+        part[:] = work(rows(x[block]), rows(y[block]), block).reshape(part.shape)
 
     in_threads(run, list(product(range(0, samples, down), lefts, range(0, channels, across))))
     return found, np.diff([*lefts, size])
@@ -112,17 +136,18 @@ def _in_blocks(
 
 @kernel
 def _fit(x: Array, y: Array) -> Array:
-    found, size = np.empty((8, len(x))), x.shape[1]
+    found, size = np.empty((9, len(x))), x.shape[1]
     for row in range(len(x)):
         x0, y0 = np.float64(x[row, 0]), np.float64(y[row, 0])
         dx, dy, dxx, dxy = _sums(x, y, row, x0, y0)
         dx, dy = dx / size, dy / size
         var = max(dxx / size - dx * dx, 0.0)
         slope = (dxy / size - dx * dy) / var if var > 0 else 0.0
-        reach, scatter, squares = _distances(x, y, row, x0 + dx, y0 + dy, slope)
+        reach, scatter, squares = _residuals(x, y, row, x0 + dx, y0 + dy, slope)
         found[0, row], found[1, row], found[2, row] = x0 + dx, var, reach
         found[3, row], found[4, row], found[5, row] = y0 + dy, slope, scatter
         found[6, row], found[7, row] = math.sqrt(squares / size), _distinct(x, row)
+        found[8, row] = _repeats(x, row) / size
     return found
 
 
@@ -136,7 +161,7 @@ def _sums(x: Array, y: Array, row: int, x0: float, y0: float) -> tuple[float, fl
 
 
 @summation
-def _distances(
+def _residuals(
     x: Array, y: Array, row: int, mean: float, level: float, slope: float
 ) -> tuple[float, float, float]:
     reach, scatter, squares = 0, 0, 0.0
@@ -159,20 +184,33 @@ def _distinct(x: Array, row: int) -> int:
     return 1 if first == second else 2
 
 
+@inline
+def _repeats(x: Array, row: int) -> int:
+    count = 0
+    for i in range(x.shape[1] - 1):
+        count += x[row, i] == x[row, np.uint64(i + 1)]
+    return count
+
+
 @kernel
-def _errors(x: Array, y: Array, formula: Array, rtol: float, atol: float) -> Array:
-    found = np.empty((2, len(x)))
+def _compare(x: Array, y: Array, table: Array, rtol: float, atol: float) -> tuple[Array, Array]:
+    found, by_position = np.empty((5, len(x))), np.zeros(x.shape[1], np.int64)
     for row in range(len(x)):
-        unit, mean, rest = formula[row, 0], formula[row, 1], formula[row, 2]
-        scale, bias = formula[row, 3], formula[row, 4]
-        largest = beyond = 0
+        unit, mean, rest = table[row, 0], table[row, 1], table[row, 2]
+        scale, bias, allowance = table[row, 3], table[row, 4], table[row, 5]
+        largest = beyond = wrong = nans = infinities = 0
         for i in range(x.shape[1]):
             expected, got = ((x[row, i] * unit - mean) - rest) * scale + bias, y[row, i]
             error = distance(got, expected)
+            is_outside = outside(error, expected, rtol, atol)
+            is_wrong = is_outside & (error > allowance)
             largest = max(largest, _rank(error))
-            beyond += outside(error, expected, rtol, atol)
-        found[0, row], found[1, row] = _ranked(largest), beyond
-    return found
+            by_position[i] = max(by_position[i], _rank(error) * is_wrong)
+            beyond, wrong = beyond + is_outside, wrong + is_wrong
+            nans, infinities = nans + (got != got), infinities + (abs(got) == math.inf)
+        found[0, row], found[1, row], found[2, row] = _ranked(largest), beyond, wrong
+        found[3, row], found[4, row] = nans, infinities
+    return found, by_position.view(np.float64)
 
 
 @inline

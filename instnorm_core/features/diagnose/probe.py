@@ -12,7 +12,13 @@ _SPATIAL = {1: (7,), 2: (2, 5), 3: (2, 2, 3)}
 _SPREADS = (1.0, 0.003, 8.0, 0.03)  # From near √ε to far above it.
 
 
-def probe(shape: tuple[int, ...], *, batched: bool = True, keep_shape: bool = False) -> Array:
+def probe(
+    shape: tuple[int, ...],
+    *,
+    batched: bool = True,
+    channels_last: bool = False,
+    keep_shape: bool = False,
+) -> Array:
     """A float32 input for a layer that takes `shape`, to run through the other implementation.
 
     Its groups are short, so that an unbiased variance shows. Their spreads run from near √ε to far
@@ -21,9 +27,10 @@ def probe(shape: tuple[int, ...], *, batched: bool = True, keep_shape: bool = Fa
     Args:
         shape: The shape of the layer's usual input.
         batched: Whether that shape has a batch axis.
+        channels_last: Whether it has the channels last.
         keep_shape: Give the probe exactly that shape, for a model whose shapes are fixed.
     """
-    layout = layout_of(shape, batched)
+    layout = layout_of(tuple(shape), batched, channels_last)
     if not keep_shape:
         leading = (_SAMPLES,) * batched
         layout = layout_of((*leading, layout.channels, *_SPATIAL[layout.dims]), batched)
@@ -34,11 +41,13 @@ def probe(shape: tuple[int, ...], *, batched: bool = True, keep_shape: bool = Fa
     x = rng.standard_normal((*groups[:2], layout.group_size), np.float32)
     x += rng.uniform(-1.5, 1.5, groups)
     x *= spread
-    return x.reshape(layout.shape)
+    x = x.reshape(layout.shape)
+    return np.moveaxis(x, int(batched), -1).copy() if channels_last else x
 
 
-def probe_file(layout: Layout, *, keep_shape: bool) -> io.BytesIO:
+def probe_file(layout: Layout, *, keep_shape: bool, channels_last: bool) -> io.BytesIO:
+    x = probe(layout.shape, batched=layout.batched, keep_shape=keep_shape)
     np.save(
-        file := io.BytesIO(), probe(layout.shape, batched=layout.batched, keep_shape=keep_shape)
+        file := io.BytesIO(), np.moveaxis(x, int(layout.batched), -1).copy() if channels_last else x
     )
     return file

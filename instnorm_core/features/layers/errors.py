@@ -8,12 +8,11 @@ inherited from what it added.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Unpack
 
 import numpy as np
 from torch import Tensor
 
-from instnorm_core.features.diagnose.diagnosis import diagnose
+from instnorm_core.features.diagnose.rounding import within_rounding
 from instnorm_core.kernels.chunks import Chunk, chunks, in_threads
 from instnorm_core.kernels.compiler import inline, kernel, summation
 from instnorm_core.kernels.formats import Array, stored, widen
@@ -21,14 +20,8 @@ from instnorm_core.measure.statistics import pooled_stats
 from instnorm_core.measure.tolerance import distance
 from instnorm_core.models.run import Call
 from instnorm_core.norm.case import Case
-from instnorm_core.norm.layer import Layer, Options
+from instnorm_core.norm.layer import Layer
 from instnorm_core.norm.normalization import Stats
-
-
-def within_rounding(x: Tensor, y: Tensor, **options: Unpack[Options]) -> bool:
-    """Whether y is what correct arithmetic in its dtype could have made of x."""
-    found = diagnose(x, y, **options)
-    return found.verdict != "unexplained" and set(found.causes) <= {"low_precision", "folded_mean"}
 
 
 class Formula:

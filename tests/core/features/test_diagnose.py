@@ -8,22 +8,16 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.core import onnx_instance_norm
-from benchmarks.diagnosis import outcome, trial
+from benchmarks.diagnosis import outcome
+from benchmarks.faults import trial
 from instnorm_core import InstNormError
 from instnorm_core.features.diagnose.diagnosis import diagnose, remembered_diagnosis
 from instnorm_core.features.diagnose.examples import EXAMPLES, example
-from instnorm_core.features.diagnose.figures import error_maps, worst_group
+from instnorm_core.features.diagnose.figures import error_maps, position_map, worst_group
 from instnorm_core.features.diagnose.fits import fit
 from instnorm_core.features.diagnose.probe import probe
 from instnorm_core.plotting.style import to_json
-from tests.support import LAYOUTS, normal
-
-
-def varied(*shape, seed=0):
-    """Groups with means and spreads of their own."""
-    cells = (*shape[:2], *[1] * (len(shape) - 2))
-    spread = 0.3 * normal(*cells, seed=seed + 1).mul(0.7).exp()
-    return (normal(*shape, seed=seed) + normal(*cells, seed=seed + 2)) * spread
+from tests.support import LAYOUTS, normal, varied
 
 
 def keras(x):
@@ -53,6 +47,12 @@ EXPECTED = {
     "large offset": ("explained", "folded_mean"),
     "bfloat16": ("explained", "low_precision"),
     "float16 overflow": ("explained", "overflow", "low_precision"),
+    "tiles": ("explained", "tiles"),
+    "padded batch": ("explained", "padding"),
+    "short launch": ("explained", "unwritten"),
+    "ignored strides": ("explained", "memory_order"),
+    "in-place ReLU": ("explained", "activation"),
+    "8 bits": ("explained", "quantized"),
     "shuffled": ("unexplained",),
     "correct": ("matches",),
 }
@@ -62,7 +62,8 @@ EXPECTED = {
 def test_each_example_gets_its_cause_and_valid_figures(name):
     result = remembered_diagnosis(*example(name))
     assert (result.verdict, *result.causes) == EXPECTED[name]
-    for figure in (worst_group(result), *error_maps(result)):
+    assert bool(result) == (name == "correct")
+    for figure in (worst_group(result), position_map(result), *error_maps(result)):
         assert go.Figure(figure).data
         json.loads(to_json(figure), parse_constant=pytest.fail)
 
@@ -210,10 +211,10 @@ def test_extreme_input_gets_a_verdict_and_figures(scale):
     x = X.double() * scale
     for y in (x, X, x.movedim(1, -1), F.instance_norm(x, eps=0.1)):
         result = diagnose(x, y, eps=0)
-        assert result.verdict != "matches" or result.before.outside_tolerance == 0
-        assert (result.verdict == "explained") == (len(result.rivals) == 1)
-        assert "nan" not in result.sentence + result.error_sentence
-        for figure in (worst_group(result), *error_maps(result)):
+        assert bool(result) == (y.shape == x.shape and not result.before.outside_tolerance)
+        assert result.where.nans == y.isnan().sum()
+        assert "nan" not in repr(result).split()
+        for figure in (worst_group(result), position_map(result), *error_maps(result)):
             json.loads(to_json(figure), parse_constant=pytest.fail)
 
 

@@ -1,0 +1,109 @@
+"""Another γ and β, or the intended ones applied in the wrong way."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+import torch
+
+from instnorm_core.features.diagnose.causes.cause import Cause
+from instnorm_core.features.diagnose.evidence import Evidence
+from instnorm_core.features.diagnose.formula import Formula
+from instnorm_core.features.diagnose.free_lines import can_be_tested, with_free_lines
+from instnorm_core.features.diagnose.pair import Imitation, Pair
+from instnorm_core.kernels.formats import Array
+from instnorm_core.wording import listed, number
+
+
+class Affine(Cause):
+    name = "affine"
+    known_for = (
+        "Keras and Flax, which learn γ and β by default; and kernels that index them wrongly"
+    )
+
+    def formulas(self, formula: Formula, seen: Evidence) -> Iterator[Formula]:
+        if formula.rare:
+            return
+        if (formula.weight != 1).any() or formula.bias.any():
+            fix = f"y = normalized{seen.code.affine}"
+            for how, *slip in self._slips(*seen.parameters):
+                weight, bias = map(seen.pick, slip)
+                yield self.changed(formula, how, fix, weight=weight, bias=bias)
+                if len(formula.findings) > 1:
+                    break  # Beside two other causes, only the usual slip is worth a try.
+        # With one sample, free lines absorb every other cause but those that give NaN or β.
+        alone = len(formula.mean) > 1 or formula.findings.keys() <= {"overflow"}
+        if can_be_tested(seen) and alone and formula.size:
+            fitted = with_free_lines(formula, seen)
+            yield self.changed(fitted, self._measured(fitted, formula), self._loading(seen))
+
+    @staticmethod
+    def _slips(weight: Array, bias: Array) -> Iterator[tuple[str, Array | float, Array | float]]:
+        yield "γ and β were left out", 1.0, 0.0
+        yield "γ was left out", 1.0, bias
+        yield "β was left out", weight, 0.0
+        yield "γ and β were applied twice", weight * weight, weight * bias + bias
+        yield "1 + γ was used in place of γ", 1 + weight, bias
+        yield "γ and β were swapped", bias, weight
+        yield "β was added before γ was applied", weight, weight * bias
+        yield "β was subtracted", weight, -bias
+        yield "every channel got the first channel's γ and β", weight[:, :1], bias[:, :1]
+        if (samples := len(weight)) > 1:
+            first = np.arange(samples)[:, None] == 0
+            yield "γ and β reach sample 0 alone", np.where(first, weight, 1), bias * first
+            yield "every sample got the first sample's γ and β", weight[:1], bias[:1]
+            interleaved = (part[0].repeat(samples).reshape(part.shape) for part in (weight, bias))
+            how = "γ and β were spread over the batch with repeat_interleave in place of repeat"
+            yield how, next(interleaved), next(interleaved)
+
+    @staticmethod
+    def _measured(fitted: Formula, intended: Formula) -> str:
+        """The recovered values, from the first channel in which they differ much."""
+        change = abs(fitted.weight - intended.weight) + abs(fitted.bias - intended.bias)
+        start = int((change.max(axis=0) > change.max() / 100).argmax())
+        weight, bias = (
+            listed(
+                [number(round(value, 5)) for value in part[0, start:][:4]]
+                + [""] * (part.shape[1] - start - 4),
+                4,
+            )
+            for part in (fitted.weight, fitted.bias)
+        )
+        return f"{f'from channel {start} on, ' * bool(start)}γ is {weight}, and β is {bias}"
+
+    @staticmethod
+    def _loading(seen: Evidence) -> str:
+        case = seen.code.case
+        if case.per_sample:
+            return f"y = normalized{seen.code.affine}"
+        given = {"weight": case.layer.weight, "bias": case.layer.bias}
+        return "\n".join(
+            f"norm.{name} = "
+            + ("None" if values is None else f"torch.nn.Parameter(torch.as_tensor({name}).to(x))")
+            for name, values in given.items()
+        )
+
+    def imitations(self, pair: Pair) -> Iterator[Imitation]:
+        """γ and β indexed by the position on a spatial axis, in place of the channel."""
+        seen, case, shape = pair.seen, pair.seen.code.case, pair.x.shape
+        if not (case.affine and seen.intended_channels) or case.per_sample:
+            return
+        plain = replace(pair.formula, weight=seen.pick(1.0), bias=seen.pick(0.0))
+        bare, (channels, sampled) = replace(pair, formula=plain), (shape[1], seen.alignment.sampled)
+        sample = bare.expected_at(sampled[:2], seen.alignment.sample[0])
+        weight, bias = torch.tensor(case.weight), torch.tensor(case.bias)
+        for axis in range(2, len(shape)):
+            position = torch.arange(shape[axis]).view(-1, *[1] * (len(shape) - axis - 1))
+            counted = torch.arange(prod(shape[2 : axis + 1])).view(*shape[2:axis], *position.shape)
+            for index in (
+                position % channels,
+                position.clamp(max=channels - 1),
+                counted % channels,
+            ):
+                at = index.expand(shape[2:]).take(torch.from_numpy(sampled[2]))
+                if pair.resembles(sample * weight[at] + bias[at]):
+                    letter = case.layout.axes[axis - len(shape)]
+                    how = f"γ and β run along {letter}, not along the channels"
+                    output = bare.expected * weight[index].to(pair.x) + bias[index].to(pair.x)
+                    yield Imitation(self.found(how, f"y = normalized{seen.code.affine}"), output)

@@ -1,0 +1,291 @@
+"""Calling somebody's function on designed inputs, and checking all that comes back."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from instnorm_core.errors import InstNormError
+from instnorm_core.features.diagnose.designs import DESIGNS, PROBE, Design
+from instnorm_core.features.diagnose.diagnosis import Diagnosis, diagnose
+from instnorm_core.features.diagnose.gradients import cotangent, gradient_fault
+from instnorm_core.features.diagnose.rounding import within_rounding
+from instnorm_core.markup import code_block
+from instnorm_core.norm.case import Case
+from instnorm_core.norm.inputs import DTYPES, channels_first, checked_eps, dtype_name, float_tensor
+from instnorm_core.norm.layer import Options
+from instnorm_core.plotting.document import Document, Drawn
+from instnorm_core.wording import count
+
+Check = Literal["call", "input", "shape", "dtype", "values", "independence", "gradient"]
+_MOST_PROBES = 8  # Inputs that are diagnosed before an open question is left open.
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The first check that one case failed. `function(*arguments)` reproduces it."""
+
+    case: str
+    check: Check
+    message: str
+    arguments: tuple[Any, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Verification(Drawn):
+    """What `verify` found. It is true only if every case passed.
+
+    `failures` go from the smallest input to the largest, with wrong gradients last. `diagnosis`
+    says why the values are wrong. It is of the case in `diagnosed`, which may be a larger one.
+    """
+
+    cases: int
+    gradients: int  # The cases whose gradients were checked.
+    failures: tuple[Failure, ...]
+    diagnosis: Diagnosis | None = None
+    diagnosed: str = ""
+
+    def __bool__(self) -> bool:
+        return not self.failures
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        return () if self.diagnosis is None else self.diagnosis.causes
+
+    @property
+    def summary(self) -> str:
+        if not self.failures:
+            gradients = f"Gradients were checked in {self.gradients}."
+            unchecked = "No gradient was checked, since y has none."
+            return f"All {self.cases} cases passed. {gradients if self.gradients else unchecked}"
+        first = self.failures[0]
+        lines = [f"{len(self.failures)} of {count(self.cases, 'case')} failed."]
+        lines += [f"The smallest has {first.case}.", first.message]
+        if self.diagnosed not in ("", first.case):
+            lines.append(f"The cause shows best with {self.diagnosed}.")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return self.summary if self.diagnosis is None else f"{self.summary}\n{self.diagnosis!r}"
+
+    def document(self) -> Document:
+        details = [] if self.diagnosis is None else self.diagnosis.document()
+        return Document([code_block(self.summary), *details])
+
+
+def verify(
+    function: Callable[..., Any],
+    *,
+    dims: int | Iterable[int] = (1, 2, 3),
+    dtypes: Any = torch.float32,
+    device: str | torch.device = "cpu",
+    eps: float = 1e-5,
+    channels_last: bool = False,
+    numpy: bool = False,
+    channels: int | None = None,
+    affine: bool = False,
+) -> Verification:
+    """Check that `function` is an instance norm, on inputs designed to provoke the usual faults.
+
+    Args:
+        function: Called as `function(x)` with a batched x, and returns y.
+        dims: The numbers of spatial axes that it supports, from 1, 2 and 3.
+        dtypes: The dtypes that it supports: torch's, NumPy's or their names. One will do.
+        device: Where its inputs should be.
+        eps: The ε that it is meant to use.
+        channels_last: Whether it takes x as (N, ..., C), and not as (N, C, ...).
+        numpy: Whether it takes NumPy arrays in place of tensors.
+        channels: The number of channels, if it supports only one.
+        affine: Whether to call it as `function(x, weight, bias)`, with a γ and β for each channel.
+    """
+    formats = [DTYPES.get(_name(dtype)) for dtype in _several(dtypes)]
+    for broken, rule in (
+        (
+            not callable(function),
+            f"verify needs a function of x, but got {type(function).__name__}",
+        ),
+        (
+            not {1, 2, 3} >= set(axes := _several(dims)) > set(),
+            f"dims can hold 1, 2 and 3, but got {dims!r}",
+        ),
+        (
+            not formats or None in formats,
+            f"dtypes can hold {', '.join(DTYPES)}, but got {dtypes!r}",
+        ),
+        (
+            channels is not None and not (isinstance(channels, int) and 0 < channels <= 2**14),
+            f"channels must be a whole number from 1 to 16,384, but got {channels!r}",
+        ),
+        (
+            numpy and (torch.bfloat16 in formats or str(device) != "cpu"),
+            "NumPy arrays are on the CPU and have no bfloat16",
+        ),
+    ):
+        if broken:
+            raise InstNormError(f"{rule}. Change that argument.")
+    subject = _Subject(
+        function, _device(device), checked_eps(eps), channels_last, numpy, channels, affine
+    )
+    runs = [
+        _Run(subject, design, n, dtype)
+        for design in DESIGNS
+        for n in axes
+        for dtype in formats
+        if dtype
+    ]
+    runs.sort(key=lambda run: prod(run.shape))
+    failed = {run: failure for run in runs if (failure := run.failure())}
+    # Wrong values make wrong gradients too, so those come last.
+    failed = dict(sorted(failed.items(), key=lambda item: item[1].check == "gradient"))
+    result = Verification(len(runs), sum(run.had_gradient for run in runs), (*failed.values(),))
+    wrong = [run for run, failure in failed.items() if failure.check in ("shape", "values")]
+    if not wrong or wrong[0] is not next(iter(failed)):
+        return result
+    # One sample or a few values may fit several causes, so a probe and larger inputs follow.
+    larger = sorted(wrong[1:], key=lambda run: run.design is not PROBE)
+    return _diagnosed(result, [wrong[0], *larger])
+
+
+def _diagnosed(result: Verification, runs: list["_Run"]) -> Verification:
+    for run in runs[:_MOST_PROBES]:
+        with suppress(InstNormError):  # y's shape may be one that no order of axes gives.
+            diagnosis = diagnose(run.given(run.x), run.y, **run.options)
+            if diagnosis.verdict == "explained":
+                return replace(result, diagnosis=diagnosis, diagnosed=run.name)
+            if result.diagnosis is None or run.design is PROBE:
+                result = replace(result, diagnosis=diagnosis, diagnosed=run.name)
+    return result
+
+
+def _several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _name(dtype: Any) -> str:
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+def _device(device: str | torch.device) -> torch.device:
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InstNormError(
+            f"device must be one that torch can use here, but got {device!r}: {error}"
+        ) from None
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """The function, and what it is said to support."""
+
+    function: Callable[..., Any]
+    device: torch.device
+    eps: float
+    channels_last: bool
+    numpy: bool
+    channels: int | None
+    affine: bool
+
+
+class _Run:
+    """One case: a design with some spatial axes and a dtype. `x` is always channels-first."""
+
+    def __init__(self, subject: _Subject, design: Design, dims: int, dtype: torch.dtype) -> None:
+        self.subject, self.design, self.dtype = subject, design, dtype
+        channels = subject.channels or design.channels
+        self.shape = (design.samples, channels, *design.spatial[dims - 1])
+        self.x = design.input(self.shape, subject.eps, dtype).to(subject.device)
+        self.parameters: list[Tensor] = []
+        self.options = Options(eps=subject.eps, channels_last=subject.channels_last)
+        if subject.affine:
+            values = np.random.default_rng(0).uniform((0.5, -1), (2, 1), (channels, 2)).T.copy()
+            values[0, 1::3] *= -1
+            weight, bias = self.parameters = [*torch.from_numpy(values).to(self.x)]
+            self.options |= Options(weight=weight, bias=bias)
+        self.name = f"{design.name}: x is {dtype_name(dtype)} {tuple(self.given(self.x).shape)}"
+        self.y: Any = None
+        self.had_gradient = False
+
+    def given(self, x: Tensor) -> Tensor:
+        return x.movedim(1, -1) if self.subject.channels_last else x
+
+    def arguments(self, x: Tensor) -> tuple[Any, ...]:
+        """Fresh copies, since the function may write to them."""
+        tensors = (
+            self.design.stored(x, self.subject.channels_last),
+            *map(torch.clone, self.parameters),
+        )
+        return tuple(tensor.numpy() for tensor in tensors) if self.subject.numpy else tensors
+
+    def failure(self) -> Failure | None:
+        try:
+            check, message = next(self._faults(), (None, ""))
+        except _Raised as raised:
+            check, message = "call", str(raised)
+        return check and Failure(self.name, check, message, self.arguments(self.x))
+
+    def _faults(self) -> Iterator[tuple[Check, str]]:
+        x, arguments = self.given(self.x), self.arguments(self.x)
+        self.y, y = _call(self.subject.function, arguments)
+        names = ("x", "weight", "bias")
+        for name, after, before in zip(names, arguments, (x, *self.parameters), strict=False):
+            if not float_tensor(after).equal(before):
+                yield "input", f"The function changed {name}. Work on a copy, not in place."
+        if y.shape != x.shape:
+            yield "shape", f"y has shape {tuple(y.shape)}, and should have x's."
+        if not within_rounding(x, y, **self.options):
+            yield "values", "y is further from the right values than rounding explains."
+        if y.dtype != x.dtype:
+            yield "dtype", f"y is {dtype_name(y.dtype)}, and should have x's dtype. Cast it back."
+        if len(x) > 1 and self.design is PROBE:
+            others = torch.cat([self.x[:1], 50 * self.x[1:].flip(-1) + 100])
+            first = _call(self.subject.function, self.arguments(others))[1][:1]
+            if not within_rounding(x[:1], first, **self.options):
+                yield "independence", "Sample 0's output changed when the other samples did."
+        if self.design.gradient and not self.subject.numpy and (fault := self._gradient_fault()):
+            yield "gradient", fault
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def _gradient_fault(self) -> str:
+        leaves = [tensor.detach().requires_grad_() for tensor in self.arguments(self.x)]
+        try:
+            y = _call(self.subject.function, leaves)[1]
+        except _Raised:
+            return ""  # It took the same values just now, so it only refuses to be differentiated.
+        if not y.requires_grad:
+            return ""
+        self.had_gradient, case = True, Case.of(self.given(self.x), **self.options)
+        upstream = cotangent(case)
+        try:
+            found = torch.autograd.grad(y, leaves, self.given(upstream), allow_unused=True)
+        except Exception as error:
+            return f"The backward pass raised {type(error).__name__}: {error}"
+        of_x = found[0]
+        if of_x is not None and self.subject.channels_last:
+            of_x = channels_first(of_x, batched=True)
+        return gradient_fault(case, upstream, [of_x, *found[1:]])
+
+
+class _Raised(Exception):
+    """The user's function raised, or returned something other than a tensor of floats."""
+
+
+def _call(function: Callable[..., Any], arguments: Iterable[Any]) -> tuple[Any, Tensor]:
+    """What the function returns, and that as a tensor."""
+    try:
+        y = function(*arguments)
+    except Exception as error:
+        raise _Raised(f"The function raised {type(error).__name__}: {error}") from error
+    try:
+        return y, float_tensor(y)
+    except InstNormError:
+        kind = getattr(y, "dtype", type(y).__name__)
+        raise _Raised(
+            f"The function returned {kind}, not an array or a tensor of floats."
+        ) from None
