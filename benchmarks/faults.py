@@ -300,6 +300,8 @@ def trial(seed: int) -> Trial:
     if kind == "listed":
         causes = _causes(rng, ("eps", "folded_mean", "channels_last") if backend else (*LISTED,))
         faults = {cause: pick(LISTED[cause]) for cause in causes}
+    if faults.get("affine") == "its own" and faults.get("wrong_axes") == "batch":
+        faults["wrong_axes"] = "layer"  # BatchNorm with its own γ and β is `running_stats`.
     form = faults.get
 
     batched, dims = rng.random() < 0.75, rng.integers(1, 4)
@@ -320,6 +322,9 @@ def trial(seed: int) -> Trial:
     spatial = [pick(sizes) for _ in range(dims)]
     if faults.keys() & {"tiles", "padding"} or form("wrong_axes") == "rows":
         spatial[-1] = max(spatial[-1], 12)
+
+    while "memory_order" in faults and c in (spatial[-1], np.prod(spatial)):
+        c += 1  # Otherwise it gives the very output of `channels_last` or `wrong_axes`.
 
     scale, dtype = 10 ** rng.uniform(-2.5, 1.5), pick(_DTYPES)
     if backend == "ONNX Runtime":  # It has no kernel for the other two.
