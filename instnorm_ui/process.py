@@ -26,6 +26,7 @@ def serve_for_parent() -> None:
     print(listener.getsockname()[1], flush=True)
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.path.insert(0, str(_PACKAGE.parent))
+    os.chdir(APP.parent)  # Streamlit finds our settings there, which turn off its usage statistics.
     app = runpy.run_path(str(APP))["app"]
 
     import uvicorn
