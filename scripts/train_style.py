@@ -1,4 +1,18 @@
-"""Train the style network."""
+"""Train the style network, and write its weights beside its module.
+
+This needs `pip install huggingface_hub`, and downloads VGG16 for the losses. It is quick only on a
+processor with bfloat16 instructions. The shipped weights are those that this command saved at step
+4750, where it was stopped:
+
+    OMP_NUM_THREADS=1 python scripts/train_style.py photos --steps 5000
+
+The folder held 16 photos, and none of the dashboard's samples:
+
+- From nature/ in Debian's mate-backgrounds 1.26.0: Aqua.jpg, Dune.jpg, Garden.jpg, GreenMeadow.jpg,
+  LadyBird.jpg, RainDrops.jpg, Storm.jpg, TwoWings.jpg, Wood.jpg and YellowFlower.jpg.
+- From scikit-image: camera.png, coins.png, motorcycle_left.png and motorcycle_right.png.
+- From scikit-learn: china.jpg and flower.jpg.
+"""
 
 import argparse
 from pathlib import Path
@@ -27,11 +41,14 @@ VGG_LAYERS = {"1_1": 0, "1_2": 2, "2_1": 5, "2_2": 7, "3_1": 10, "3_2": 12, "3_3
 IMAGENET_MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 IMAGENET_STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
 
+# Chosen by eye: more weight on style gives bolder strokes, and a fainter subject.
 STYLE_WEIGHTS = {"1_1": 0.5, "2_1": 1.2, "3_1": 1.5, "4_1": 1.3}
 CONTENT_LAYER = "3_2"
 CONTENT_WEIGHT = 0.9
 PALETTE_WEIGHT = 1.0
 SHADING_WEIGHT = 0.5
+
+# The peak learning rates, which fall to 0 in a straight line.
 KERNEL_RATE = 0.015
 NORM_RATE = 0.015
 
@@ -201,20 +218,20 @@ def conditional_network() -> StyleNetwork:
     return network
 
 
-def train(network: StyleNetwork, photos: list[Tensor], steps: int, rate: float, out: Path) -> None:
+def train(network: StyleNetwork, photos: list[Tensor], steps: int, out: Path) -> None:
     vgg = Vgg()
     styles = [Style(key, vgg) for key in STYLES]
     named = dict(network.named_parameters())
     kernels = [p for name, p in named.items() if ".conv" in name]
     matrices = [kernel.detach().flatten(1) for kernel in kernels]  # Views: Muon takes only 2D.
     optimizers = [
-        torch.optim.Muon(matrices, KERNEL_RATE * rate, weight_decay=0.02, momentum=0.9),
+        torch.optim.Muon(matrices, KERNEL_RATE, weight_decay=0.02, momentum=0.9),
         torch.optim.Adam(
             [
                 {"params": [p for name, p in named.items() if ".norm" in name]},
-                {"params": network.to_rgb.parameters(), "lr": NORM_RATE * rate / 5},
+                {"params": network.to_rgb.parameters(), "lr": NORM_RATE / 5},
             ],
-            NORM_RATE * rate,
+            NORM_RATE,
             betas=(0.9, 0.99),
         ),
     ]
@@ -241,18 +258,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Train the style network.")
     parser.add_argument("photos", type=Path, help="a folder that holds only photos")
     parser.add_argument("--steps", type=int, required=True)
-    parser.add_argument("--start", type=Path, help="weights to go on from")
-    parser.add_argument("--rate", type=float, default=1.0, help="a factor on the learning rates")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=WEIGHTS)
     args = parser.parse_args()
 
     torch.manual_seed(args.seed)
     network = conditional_network()
-    if args.start:
-        network.load_state_dict(load_file(args.start))
     photos = [read(path, side) for path in sorted(args.photos.iterdir()) for side in PHOTO_SIDES]
-    train(network, photos, args.steps, args.rate, args.out)
+    train(network, photos, args.steps, args.out)
 
 
 if __name__ == "__main__":
