@@ -44,7 +44,7 @@ with st.container(key="style", gap="xsmall"):
         small, large = st.container(key="painting").columns([1, 2.3])
         with small.container(gap="xxsmall", key="ingredients"):
             pictures([Picture(picture(whole.photo), "The photo")])
-            charts("parameters", figures.parameter_maps(mixed))
+            charts("parameters", [figures.parameter_map(mixed)])
         with large:
             pictures([Picture(picture(whole.pixels), "The painting")])
         note(

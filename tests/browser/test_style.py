@@ -17,7 +17,7 @@ def picture(page, name="The painting"):
 
 
 def gammas(page):
-    return panel(page, "γ").evaluate("panel => [...panel.firstChild._fullData[0].z[4]]")
+    return panel(page, "This style").evaluate("panel => [...panel.firstChild._fullData[0].z[4]]")
 
 
 def test_a_slider_changes_the_painting_and_the_parameters_and_lives_in_the_link(visit):

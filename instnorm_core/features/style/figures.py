@@ -1,4 +1,4 @@
-"""A style's γ and β as maps, and photos, paintings and activations as pictures."""
+"""A style's γ and β as a map, and photos, paintings and activations as pictures."""
 
 from functools import cache
 
@@ -73,31 +73,28 @@ def activation_picture(x: Tensor) -> bytes:
     return jpeg(ImageOps.colorize(grey, *_ACTIVATION_COLOURS))
 
 
-def parameter_maps(parameters: Parameters) -> list[Figure]:
-    """γ and β, a row for each layer. The scales are fixed, and centred on what changes nothing."""
-    layers = parameters.layers
-    ends = [0, len(layers) - 1]
-
-    def parameter_map(symbol: str, values: Array, neutral: float) -> Figure:
-        trace: Part = colours(neutral - 1, neutral + 1, neutral) | {
-            "type": "heatmap",
-            "z": values.astype(np.float32),
-            "y": layers,
-            "ygap": 1,
-            "hoverongaps": False,
-            "hovertemplate": f"%{{y}}, channel %{{x}}: {symbol} = %{{z:.2f}}<extra></extra>",
-        }
-        trace["colorbar"] |= {"dtick": 1}
-        return figure(
-            f"{symbol} of each layer and channel",
-            [trace],
-            height=110,
-            margin={"l": 36, "r": 34, "t": 24, "b": 20},
-            xaxis=axis(dtick=16, showgrid=False, zeroline=False, fixedrange=True),
-            yaxis=labelled_axis(ends, ["first", "last"], autorange="reversed", fixedrange=True),
-        )
-
-    return [parameter_map("γ", parameters.weight, 1), parameter_map("β", parameters.bias, 0)]
+def parameter_map(parameters: Parameters) -> Figure:
+    """γ − 1 above β, so that 0 changes nothing in either. The scale is the same for every mix."""
+    layers, symbols = parameters.layers, ["γ − 1", "β"]
+    above, below = ([f"{symbol} of {layer}" for layer in layers] for symbol in symbols)
+    blank = np.full_like(parameters.bias[:1], np.nan)
+    trace: Part = colours(-1, 1) | {
+        "type": "heatmap",
+        "z": np.vstack([parameters.weight - 1, blank, parameters.bias]).astype(np.float32),
+        "y": [*above, " ", *below],
+        "hoverongaps": False,
+        "hovertemplate": "%{y}, channel %{x}: %{z:.2f}<extra></extra>",
+    }
+    trace["colorbar"] |= {"dtick": 1}
+    middles = [len(layers) // 2, len(layers) // 2 + len(layers) + 1]
+    return figure(
+        "This style: a row for each norm",
+        [trace],
+        height=232,
+        margin={"l": 40, "r": 36, "t": 28, "b": 36},
+        xaxis=axis("channel", dtick=16, showgrid=False, zeroline=False, fixedrange=True),
+        yaxis=labelled_axis(middles, symbols, autorange="reversed", fixedrange=True),
+    )
 
 
 def _image(levels: Array) -> Image.Image:

@@ -92,9 +92,12 @@ def test_the_share_of_the_parameters_is_what_differs_between_styles():
     found = parameters(MIX)
     assert f"**{differing:,}** numbers, or **{differing / total:.2%}**" in found.sentence
     assert found.bias[1, :32] == pytest.approx(style_network(MIX).down1.norm.bias.tolist())
-    for figure in figures.parameter_maps(found):
-        assert go.Figure(figure).data
-        json.loads(to_json(figure), parse_constant=pytest.fail)
+    figure = figures.parameter_map(found)
+    json.loads(to_json(figure), parse_constant=pytest.fail)
+    (trace,) = go.Figure(figure).data
+    np.testing.assert_allclose(
+        trace.z[trace.y.index("γ − 1 of res1.norm2")], found.weight[4] - 1, atol=1e-6
+    )
 
 
 def test_pictures_show_their_values(whole):
