@@ -41,10 +41,10 @@ if compared:
     result = compared.result
     with heading:
         title("At which layer do two runs part?")
-    answer = f"**{plain(result.headline)}** {plain(result.reason)}"
+    answer = f"**{plain(result.headline)}** {plain(' '.join([result.reason, *result.caveats]))}"
     verdict("success" if result else "warning", answer)
     controls.clickable(compared, comparison_charts(result.layers))
-    note(f"This compares {expected.title} with {compared.title}.", *result.caveats)
+    note(f"This compares {expected.title} with {compared.title}.")
     controls.details(compared, result.text_rows(), "fault", result.table)
 else:
     with heading:

@@ -44,7 +44,7 @@ _PARAMETERS = ("weight", "bias", "running_mean", "running_var")
 _MAX_HEADER_BYTES = 10**8  # safetensors' own limit.
 _HEADER_BYTES_PER_TENSOR = 256  # More than a key, a dtype, a shape and two offsets take.
 # Measured peaks of surveying and comparing, rounded up. Both work on one layer at a time.
-_WORK_BYTES_PER_VALUE, _WORK_BYTES_PER_GROUP, _BYTES_PER_LAYER = 16, 400, 10_000
+_WORK_BYTES_PER_VALUE, _WORK_BYTES_PER_GROUP, _BYTES_PER_LAYER = 32, 600, 10_000
 _DAMAGE = (SafetensorError, ValueError, TypeError, LookupError, RecursionError)
 _HOW_TO_MAKE = "Make one with capture(model, example_input).save(path)."
 _HOW_TO_SHRINK = "Capture fewer layers with layers=, or use a smaller example input."

@@ -10,11 +10,11 @@ from instnorm_core.plotting.depth import DepthChart
 from instnorm_core.plotting.style import NEUTRAL, OURS, PALETTE, TORCH, Figure
 from instnorm_core.wording import number, span
 
-# The markers differ in shape, and most are open, since the forms often have the same error.
+# The markers differ in shape, and some are open, since the forms often have the same error.
 _FORM_LOOKS = (
     (TORCH, "circle"),
     (PALETTE[2], "square-open"),
-    (PALETTE[3], "x-thin-open"),
+    (PALETTE[3], "x"),
     (PALETTE[6], "diamond-open"),
 )
 
@@ -37,4 +37,4 @@ def float16_chart(rows: Sequence[LayerRow]) -> Figure:
     for form, values, look in zip(FORMS, errors.T, _FORM_LOOKS, strict=True):
         chart.add(form, values, [f"{form}: {number(v, 2)}" for v in values], *look, joined=False)
     chart.add_level("", FAILING_ERROR, NEUTRAL)
-    return chart.figure("Error in float16, which fails above the dots", "largest error, in σ")
+    return chart.figure("Error in float16 (above the dotted line, it fails)", "largest error, in σ")

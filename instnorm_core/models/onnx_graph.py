@@ -98,9 +98,7 @@ class Graph:
             return self._operator(node)
         if "Norm" in node.op:
             raise InstNormError(f"It is a {node.op}, which is another kind of norm.")
-        if node.op == "Sqrt" or (node.op == "Pow" and self._exponent(node) in (0.5, -0.5)):
-            return self._chain(node)
-        return None
+        return self._chain(node) if self._is_root(node) else None
 
     def _operator(self, node: Node) -> Norm:
         x, weight, bias, *running = node.inputs
@@ -159,7 +157,7 @@ class Graph:
                 square = self._made_by(self._viewed(node.inputs[0])[-1], "Mul", "Pow")
                 if square and (len(set(square.inputs)) == 1 or self._exponent(square) == 2):
                     return node, square.inputs[0]
-            elif node:
+            elif node and not self._is_root(node):  # Behind another root lies another norm.
                 queue += [operand for operand in node.operands if operand not in queue]
         return None
 
@@ -262,6 +260,9 @@ class Graph:
         while view := self._made_by(names[-1], *_VIEWS):
             names.append(view.inputs[0])
         return names
+
+    def _is_root(self, node: Node) -> bool:
+        return node.op == "Sqrt" or self._exponent(node) in (0.5, -0.5)
 
     def _exponent(self, node: Node) -> float | None:
         value = self._probed[1].get(node.inputs[1]) if node.op == "Pow" else None

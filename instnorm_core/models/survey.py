@@ -20,7 +20,6 @@ from instnorm_core.wording import NAME_IN_SENTENCE, count, listed, number, short
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-FLOAT16_MARKS = "float16 fails", "float16 fails by hand"
 _ERROR_UNITS = 8  # Up to this, an error is the dtype's own rounding, whatever the tolerances say.
 _MOST_REASONS = 3  # Reasons for leaving layers out that one sentence gives.
 
@@ -73,8 +72,8 @@ def layer_row(call: Call) -> LayerRow:
         ),
         "ε dominates": (dominated & ~flattened).any(),
         "constant groups": flattened.any(),
-        FLOAT16_MARKS[0]: failures[TORCH_KERNEL],
-        FLOAT16_MARKS[1]: any(failures.values()) and not failures[TORCH_KERNEL],
+        "float16 fails": failures[TORCH_KERNEL],
+        "hand-written float16 fails": any(failures.values()) and not failures[TORCH_KERNEL],
         "torch is off": error.outside_tolerance and error.units > _ERROR_UNITS,
     }
     return LayerRow(

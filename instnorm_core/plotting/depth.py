@@ -9,32 +9,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from instnorm_core.plotting.style import MARGIN, Figure, Part, axis, figure, line, region
-from instnorm_core.wording import shortened
+from instnorm_core.wording import number, shortened
 
 _MOST_LABELLED = 16  # Up to this many layers, the axis has room for their names.
 _LABEL_CHARACTERS = 14
 _MOST_HOVERED = 400  # Beyond this, hovering gives no names, to keep the figure small.
+_MOST_TICKS = 6
 _DRAWN_RANGE = (1e-40, 1e40)  # Values beyond this would squash the others on a log axis.
 
 
 class DepthChart:
-    """A chart with a log y axis that covers `values`. Add its series, then take its figure.
+    """A chart with a log y axis that covers `values`, with ticks at powers of `base`.
 
-    A log axis has no 0 and no ∞, so those are drawn on labelled rows beyond every other value.
+    Add its series, then take its figure. A log axis has no 0 and no ∞, so those are drawn on
+    labelled rows beyond every other value.
     """
 
-    def __init__(self, names: Sequence[str], values: ArrayLike) -> None:
+    def __init__(self, names: Sequence[str], values: ArrayLike, base: float = 10) -> None:
         self.names, self.traces = names, list[Part]()
         values = np.asarray(values)
-        drawable = np.log10(values[(values > 0) & (values < math.inf)].clip(*_DRAWN_RANGE))
-        low, high = (drawable.min(), drawable.max()) if drawable.size else (0, 0)
-        step = 1 + int((high - low) / 6)
-        powers = range(math.floor(low / step) * step, math.ceil(high / step) * step + 1, step)
-        self._ticks = {p: f"{10.0**p:g}" if abs(p) < 4 else f"1e{p}" for p in powers}
+        drawable = values[(values > 0) & (values < math.inf)].clip(*_DRAWN_RANGE)
+        powers = np.log(drawable if drawable.size else [1]) / math.log(base)
+        step = 1 + int(np.ptp(powers) / _MOST_TICKS)
+        first, last = math.floor(powers.min() / step), math.ceil(powers.max() / step)
+        ticks = [float(base) ** (step * power) for power in range(first - 1, last + 2)]
+        self._ticks = {tick: number(tick) for tick in ticks[1:-1]}
         if (values == 0).any():
-            self._ticks[powers[0] - step] = "0"
+            self._ticks[ticks[0]] = "0"
         if np.isinf(values).any():
-            self._ticks[powers[-1] + step] = "∞"
+            self._ticks[ticks[-1]] = "∞"
 
     def add(
         self,
@@ -89,21 +92,22 @@ class DepthChart:
 
     def figure(self, title: str, quantity: str, **layout: Any) -> Figure:
         """The chart component hovers and picks channels, so each layer is declared as one."""
-        layers, powers = len(self.names), sorted(self._ticks)
-        room = max(0.1, (powers[-1] - powers[0]) / 20)
-        x, y = (-0.5, layers - 0.5), (powers[0] - room, powers[-1] + room)
+        layers, (low, high) = len(self.names), np.log10([min(self._ticks), max(self._ticks)])
+        room = max(0.02, (high - low) / 20)
+        x, y = (-0.5, layers - 0.5), (float(low - room), float(high + room))
         across = axis("layer, in the order of the calls")
         if layers <= _MOST_LABELLED:
             labels = [escape(shortened(name, _LABEL_CHARACTERS), False) for name in self.names]
             across = axis(tickvals=[*range(layers)], ticktext=labels, tickangle=-40)
-        ticks = {"tickvals": [10.0**p for p in powers], "ticktext": [*map(self._ticks.get, powers)]}
+        ticks = {"tickvals": [*self._ticks], "ticktext": [*self._ticks.values()]}
+        legend = {"orientation": "h", "xref": "container", "x": 0, "y": 1, "yanchor": "bottom"}
         return figure(
             title,
             self.traces,
             height=300,
             margin=MARGIN | {"l": 64, "t": 52, "b": 72 if layers <= _MOST_LABELLED else 42},
             showlegend=True,
-            legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 11}},
+            legend=legend | {"font": {"size": 11}},
             xaxis=across | {"range": x, "showgrid": False, "zeroline": False},
             yaxis=axis(quantity, type="log", range=y, **ticks),
             meta={"regions": [region(x, y, range(1), range(layers))]},
@@ -111,6 +115,4 @@ class DepthChart:
         )
 
     def _drawn(self, values: ArrayLike) -> Any:
-        return np.clip(
-            np.asarray(values, float), 10.0 ** min(self._ticks), 10.0 ** max(self._ticks)
-        )
+        return np.clip(np.asarray(values, float), min(self._ticks), max(self._ticks))

@@ -42,7 +42,9 @@ def saved(tmp_path):
 def test_from_a_capture_to_a_picked_layer_on_another_page(visit, saved):
     page = visit("/layers")
     upload(page, saved)
-    expect(page.get_by_text("1 of 2 layers is marked: float16 fails by hand in 1.")).to_be_visible()
+    expect(
+        page.get_by_text("1 of 2 layers is marked: hand-written float16 fails in 1.")
+    ).to_be_visible()
     picker(page).click()
     page.get_by_role("option", name=NAME).click()
     settle(page)

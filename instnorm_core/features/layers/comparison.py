@@ -277,7 +277,7 @@ def _output_error(expected: tuple[Tensor, ...], got: tuple[Tensor, ...]) -> floa
         shapes = [other.squeeze().shape for other in left]
         if output.squeeze().shape in shapes:
             found.append(relative_error(output, left.pop(shapes.index(output.squeeze().shape))))
-    return max(found, default=math.inf)
+    return math.inf if left and len(found) < len(expected) else max(found)
 
 
 def _printed_progress() -> Progress:

@@ -2,29 +2,32 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from instnorm_core.features.layers.judging import LayerComparison
 from instnorm_core.plotting.depth import DepthChart
 from instnorm_core.plotting.style import NEUTRAL, OURS, PALETTE, WARNING, Figure, Part
 from instnorm_core.wording import number
 
+_ONE_SERIES = PALETTE[2]  # Neither of the two errors' colours.
 _FAULT_FILL = "rgba(213,94,0,0.14)"
 
 
 def comparison_charts(layers: Sequence[LayerComparison]) -> list[Figure]:
     """The errors where values can be compared, and the statistics where the sizes differ."""
+    names = [layer.name for layer in layers]
     if not all(layer.same_size for layer in layers):
+        shifts = [layer.mean_shift for layer in layers]
+        means = DepthChart(names, shifts)
+        means.add("", shifts, [f"{number(shift)} σ" for shift in shifts], _ONE_SERIES)
+        spreads = _ratios(names, [layer.std_ratio for layer in layers])
         return [
-            _one_series(layers, "mean_shift", "How far each layer's μ moved", "largest move, in σ"),
-            _one_series(
-                layers, "std_ratio", "How far each layer's σ moved", "ratio furthest from 1"
-            ),
+            means.figure("How far each layer's μ moved", "largest move, in σ"),
+            spreads.figure("How far each layer's σ moved", "ratio furthest from 1"),
         ]
     if any(layer.where for layer in layers) or not any(layer.inherited for layer in layers):
         return [_error_chart(layers)]
+    gains = _ratios(names, [layer.gain for layer in layers])
     title = "Which layers amplify the drift"
-    return [_error_chart(layers), _one_series(layers, "gain", title, "error out ÷ error in")]
+    return [_error_chart(layers), gains.figure(title, "error out ÷ error in")]
 
 
 def _error_chart(layers: Sequence[LayerComparison]) -> Figure:
@@ -38,14 +41,11 @@ def _error_chart(layers: Sequence[LayerComparison]) -> Figure:
     return chart.figure("Error along the depth", "relative error", shapes=_first_fault(layers))
 
 
-def _one_series(layers: Sequence[LayerComparison], field: str, title: str, quantity: str) -> Figure:
-    values = [getattr(layer, field) for layer in layers]
-    is_ratio = field != "mean_shift"
-    chart = DepthChart([layer.name for layer in layers], np.append(values, [1] * is_ratio))
-    chart.add("", values, [number(value) for value in values], PALETTE[2], joined=not is_ratio)
-    if is_ratio:
-        chart.add_level("unchanged", 1, NEUTRAL)
-    return chart.figure(title, quantity)
+def _ratios(names: list[str], ratios: list[float]) -> DepthChart:
+    chart = DepthChart(names, [*ratios, 1], base=2)
+    chart.add("", ratios, [f"×{number(ratio)}" for ratio in ratios], _ONE_SERIES, joined=False)
+    chart.add_level("unchanged", 1, NEUTRAL)
+    return chart
 
 
 def _first_fault(layers: Sequence[LayerComparison]) -> list[Part]:

@@ -19,7 +19,7 @@ from instnorm_core.features.layers.errors import (
 from instnorm_core.features.layers.pairing import Pair
 from instnorm_core.models.run import Call
 from instnorm_core.norm.case import Case
-from instnorm_core.wording import number
+from instnorm_core.wording import listed, number
 
 Where = Literal["before", "inside", "after"]
 
@@ -142,7 +142,9 @@ def _formulas(pair: Pair) -> tuple[Formula, Formula]:
     layer = replace(expected.layer, batched=got.layer.batched)
     for name, (_, own) in _computed_parameters(pair).items():
         layer = replace(layer, **{name: own}) if formula.holds else layer
-    return formula, Formula(replace(got, layer=layer, groups=expected.groups))
+    return formula, Formula(
+        replace(got, layer=layer, groups=expected.groups, eps_known=expected.eps_known)
+    )
 
 
 def _computed_parameters(pair: Pair) -> dict[str, list[Any]]:
@@ -197,13 +199,15 @@ def _changed_settings(pair: Pair) -> dict[str, str]:
     if expected.eps_known and got.eps_known and not math.isclose(a.eps, b.eps, rel_tol=0.01):
         changed["eps"] = f"ε is {number(b.eps, 6)}, not {number(a.eps, 6)}."
     rounding = max(torch.finfo(call.input.dtype).eps for call in (expected, got))
-    for symbol, values, default in ("γ", (a.weight, b.weight), 1), ("β", (a.bias, b.bias), 0):
-        first, second = (np.asarray(default if part is None else part) for part in values)
-        comparable = (
-            max(first.ndim, second.ndim) < 2 and expected.layout.channels == got.layout.channels
-        )
-        if comparable and not np.allclose(first, second, rounding, rounding):
-            changed["affine"] = f"{changed.get('affine', '')} {symbol} differs.".strip()
+    # A missing γ or β may be one that a hand-written module keeps under a name of its own.
+    differing = [
+        symbol
+        for symbol, first, second in (("γ", a.weight, b.weight), ("β", a.bias, b.bias))
+        if np.shape(first) == np.shape(second) and np.ndim(first) == 1
+        if not np.allclose(first, second, rounding, rounding)
+    ]
+    if differing:
+        changed["affine"] = f"The runs have different values of {listed(differing)}."
     return changed
 
 

@@ -78,7 +78,7 @@ def _by_sample(
     """The pairs whose samples are the same, where no third layer has that sample too."""
     if ours and theirs:
         a, b = (torch.stack([*map(sample, calls)]).nan_to_num(0, 0, 0) for calls in (ours, theirs))
-        same = torch.cdist(a, b) <= _SAME * a.std(1, keepdim=True) * a.shape[1] ** 0.5
+        same = torch.cdist(a, b) <= _SAME * (a - a.mean(1, keepdim=True)).norm(dim=1, keepdim=True)
         same &= (same.sum(0, keepdim=True) == 1) & (same.sum(1, keepdim=True) == 1)
         yield from ((ours[i], theirs[j]) for i, j in same.nonzero().tolist())
 

@@ -154,6 +154,15 @@ def test_only_the_models_outputs_vouch_for_an_unpaired_layer(tmp_path):
     assert not compare_runs(expected, replace(got, model_outputs=()))
 
 
+def test_an_output_may_be_missing_but_may_not_change_its_shape():
+    def returning(outputs):
+        return run(Model(lambda m, x: outputs(m.norm(x)), norm=nn.InstanceNorm2d(4)))
+
+    expected = returning(lambda y: (y, y[..., ::2]))
+    assert compare_runs(expected, returning(lambda y: y[..., ::2]))
+    assert compare_runs(expected, returning(lambda y: (y, y[..., ::3]))).where == "after"
+
+
 def test_a_pair_that_rests_on_order_alone_says_so():
     expected = run(convolutional(nn.InstanceNorm2d(4)))
     result = compare_runs(expected, run(nn.Sequential(convolutional(nn.InstanceNorm2d(4))), -X))

@@ -79,6 +79,15 @@ def test_a_norm_that_is_spelled_out_is_found_with_its_settings(tmp_path, form, o
     torch.testing.assert_close(call.output.float(), CHAINS["divide"](X + 1))
 
 
+def test_a_later_square_root_makes_no_second_norm(tmp_path):
+    def forward(_, x):
+        y = CHAINS["divide"](x)
+        return y / (1 + y * y).sqrt()
+
+    captured = through_onnx(Model(forward), X, tmp_path)
+    assert (len(captured), captured.left_out) == (1, {})
+
+
 def test_an_export_gives_the_calls_that_torch_gives(tmp_path, reopened):
     norms = nn.InstanceNorm2d(4, 1e-3, affine=True), grouped(2, 4), grouped(4, 4), ByHand(4)
     model = convolutional(*norms)

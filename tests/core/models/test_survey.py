@@ -49,7 +49,7 @@ def test_a_row_counts_groups():
 def test_the_float16_risk_is_that_of_each_form_when_it_is_run(group, by_hand):
     result = row([group])
     assert [form for form in result.failing_forms if form != FORMS[0]] == by_hand
-    assert any(mark.startswith("float16") for mark in result.marks) == bool(by_hand)
+    assert any("float16" in mark for mark in result.marks) == bool(by_hand)
 
 
 def test_float16_loses_a_small_spread_at_an_offset_with_nothing_overflowing():
