@@ -162,15 +162,10 @@ def _picking(name: str) -> dict[str, object]:
     return {"data": LAYER, "example": LAYER, "layer": name, **own_settings}
 
 
-def picked_layer() -> OpenedLayer:
-    """The layer that the link names, or else the first."""
-    layers = _layers()
-    return layers.open(link.checked("layer", next(iter(layers.calls)), layers.calls))
-
-
-def layer_picker() -> Loaded:
+def layer_picker() -> OpenedLayer:
     """Draw the sidebar's list of layers, and return the picked one."""
-    layers = _layers()
+    survey, compared = shown()
+    layers = compared or survey
     name = link.bound(
         st.selectbox,
         "Layer",
@@ -178,12 +173,7 @@ def layer_picker() -> Loaded:
         options=list(layers.calls),
         on_change=lambda: pick(st.session_state.layer),
     )
-    return layers.open(str(name)).x
-
-
-def _layers() -> Layers:
-    survey, compared = shown()
-    return compared or survey
+    return layers.open(str(name))
 
 
 @contextmanager

@@ -106,7 +106,7 @@ def _tensor(usual_sizes: dict[str, int]) -> tuple[str | Loaded, str, Reading, in
     kind: Any = bound(row.selectbox, "Data", "data", options=kinds, index=usual, on_change=_resize)
     loaded, prefix = None, "layer"
     if kind == captures.LAYER:
-        loaded = captures.layer_picker()
+        loaded = captures.layer_picker().x
     elif kind == shelf.YOUR_FILE:
         loaded = shelf.chosen(SHELF, "This is generated data, until you upload one in the sidebar.")
         prefix, kind = shelf.choice_id(SHELF), KINDS[0]

@@ -13,7 +13,7 @@ from instnorm_core.models import capture_file, survey
 from instnorm_core.models.figures import float16_chart, spread_chart
 from instnorm_core.models.onnx_run import run_onnx
 from instnorm_core.models.run import Call, Run
-from instnorm_core.models.torch_run import Norm, run_torch
+from instnorm_core.models.torch_run import NormChoice, run_torch
 from instnorm_core.plotting.document import Document, Drawn
 from instnorm_core.wording import count, listed
 
@@ -81,7 +81,7 @@ def capture(
     *,
     kwargs: Mapping[str, Any] | None = None,
     layers: str | Iterable[str] | None = None,
-    norms: Norm | Iterable[Norm] = (),
+    norms: NormChoice | Iterable[NormChoice] = (),
     providers: Sequence[Any] | None = None,
 ) -> Capture:
     """Run `model` once, and record the input, output and settings of each norm layer.

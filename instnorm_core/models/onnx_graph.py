@@ -48,7 +48,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Norm:
+class GraphNorm:
     """One norm layer, by the names of its tensors."""
 
     name: str
@@ -76,9 +76,9 @@ class Graph:
                 if self.computed.intersection(node.operands):
                     self.computed.update(node.outputs)
 
-    def norms(self, *, batch_norms: bool) -> tuple[list[Norm], dict[str, str]]:
+    def norms(self, *, batch_norms: bool) -> tuple[list[GraphNorm], dict[str, str]]:
         """The norms in order, and the reason for each look-alike that is left out."""
-        found: dict[str, Norm] = {}
+        found: dict[str, GraphNorm] = {}
         left_out = {}
         for node in self.nodes:
             try:
@@ -88,7 +88,7 @@ class Graph:
                 left_out[node.name] = str(error)
         return list(found.values()), left_out
 
-    def _norm(self, node: Node, batch_norms: bool) -> Norm | None:
+    def _norm(self, node: Node, batch_norms: bool) -> GraphNorm | None:
         if node.op == BATCH_NORM and not batch_norms:
             raise InstNormError(
                 "It is a batch norm. If it was an InstanceNorm with running statistics, pass "
@@ -100,19 +100,19 @@ class Graph:
             raise InstNormError(f"It is a {node.op}, which is another kind of norm.")
         return self._chain(node) if self._is_root(node) else None
 
-    def _operator(self, node: Node) -> Norm:
+    def _operator(self, node: Node) -> GraphNorm:
         x, weight, bias, *running = node.inputs
         # Attributes are float32, and its shortest decimal is the number that the author wrote.
         eps = float(str(np.float32(node.attributes.get("epsilon", _DEFAULT_EPS))))
         affine = ("Mul", weight), ("Add", bias)
         groups = node.attributes.get("num_groups")
-        norm = Norm(node.name, x, node.outputs[0], eps, affine, tuple(running), groups)
+        norm = GraphNorm(node.name, x, node.outputs[0], eps, affine, tuple(running), groups)
         if running or groups or not self._made_by(x, "Reshape"):
             return norm
         whole = self._unwrapped(norm, prod(self._shape(x)[:2]))
         return self._with_affine(whole) if whole else norm
 
-    def _chain(self, root: Node) -> Norm | None:
+    def _chain(self, root: Node) -> GraphNorm | None:
         """The norm whose standard deviation `root` takes, or None if it takes something else."""
         if not (squares := self._mean_of_squares(root.inputs[0])):
             return None
@@ -137,7 +137,7 @@ class Graph:
             if node.op in ("Add", "Max", "Clip") and prod(self._shape(name)) == 1
         ]
         eps = min(floors)[1] if floors else 0.0
-        norm = Norm(steps[-1].name, x, steps[-1].outputs[0], eps)
+        norm = GraphNorm(steps[-1].name, x, steps[-1].outputs[0], eps)
         norm = self._over_axes(norm, variance)
         for op, kinds in ("Mul", ("Mul",)), ("Add", ("Add", "Sub")):
             for node, name in outer:
@@ -181,7 +181,7 @@ class Graph:
             ahead.update(self._readers[result])
         return []
 
-    def _over_axes(self, norm: Norm, mean: Node) -> Norm:
+    def _over_axes(self, norm: GraphNorm, mean: Node) -> GraphNorm:
         """Read from the axes of `mean` which values form a group."""
         shape, reduced = self._shape(norm.input), self._shape(mean.inputs[0])
         rank, axes = len(reduced), mean.attributes.get("axes")
@@ -201,7 +201,7 @@ class Graph:
             "instance norm nor a group norm."
         )
 
-    def _grouped(self, norm: Norm, groups: int) -> Norm | None:
+    def _grouped(self, norm: GraphNorm, groups: int) -> GraphNorm | None:
         """The norm with its input cut into that many groups, if those consist of whole channels."""
         shape = self._shape(norm.input)
         if len(shape) - 2 not in SPATIAL_AXES or not prod(shape):
@@ -211,7 +211,7 @@ class Graph:
             return None
         return replace(norm, groups=None if per_sample == shape[1] else per_sample)
 
-    def _unwrapped(self, norm: Norm, groups: int) -> Norm | None:
+    def _unwrapped(self, norm: GraphNorm, groups: int) -> GraphNorm | None:
         """The norm with the reshapes around it, as in GroupNorm's export, if it has those."""
         if back := self._only_reader(norm.output, "Reshape"):
             for x in self._viewed(norm.input)[1:]:
@@ -219,7 +219,7 @@ class Graph:
                     return self._grouped(replace(norm, input=x, output=back.outputs[0]), groups)
         return None
 
-    def _with_affine(self, norm: Norm) -> Norm:
+    def _with_affine(self, norm: GraphNorm) -> GraphNorm:
         """The norm with the γ and β that follow it."""
         for op in "Mul", "Add":
             if node := self._only_reader(norm.output, op):
@@ -227,7 +227,7 @@ class Graph:
                 norm = (others and self._absorbed(norm, op, others[0], node.outputs[0])) or norm
         return norm
 
-    def _absorbed(self, norm: Norm, op: str, operand: str, output: str) -> Norm | None:
+    def _absorbed(self, norm: GraphNorm, op: str, operand: str, output: str) -> GraphNorm | None:
         """The norm with one more step, if its operand has a number for each channel."""
         if expand := self._made_by(operand, "Expand"):
             operand = expand.inputs[0]

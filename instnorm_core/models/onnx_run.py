@@ -12,9 +12,9 @@ from torch import Tensor
 
 from instnorm_core.errors import InstNormError, import_extra
 from instnorm_core.kernels.formats import Array
-from instnorm_core.models.onnx_graph import BATCH_NORM, Graph, Node, Norm, Shape
-from instnorm_core.models.run import Call, Run, coarsest, matches, numbered, require_matches
-from instnorm_core.norm.inputs import from_array
+from instnorm_core.models.onnx_graph import BATCH_NORM, Graph, GraphNorm, Node, Shape
+from instnorm_core.models.run import Call, Run, matches, numbered, require_matches
+from instnorm_core.norm.inputs import coarsest, from_array
 from instnorm_core.norm.layer import Layer
 from instnorm_core.norm.normalization import Stats
 from instnorm_core.wording import count, listed
@@ -58,12 +58,12 @@ def run_onnx(
     return Run(numbered(calls), tuple(floats), left_out, model.precision())
 
 
-def _tensors(norm: Norm) -> list[str]:
+def _tensors(norm: GraphNorm) -> list[str]:
     eps = [norm.eps] if isinstance(norm.eps, str) else []
     return [norm.input, norm.output, *eps, *(name for _, name in norm.affine), *norm.running]
 
 
-def _call(norm: Norm, values: Mapping[str, Array], computed: set[str]) -> Call:
+def _call(norm: GraphNorm, values: Mapping[str, Array], computed: set[str]) -> Call:
     x, y = from_array(values[norm.input]), from_array(values[norm.output])
     # str gives the shortest decimal in the tensor's format, which is what the author wrote.
     eps = float(str(values[norm.eps].flat[0])) if isinstance(norm.eps, str) else norm.eps
@@ -206,7 +206,7 @@ class _Model:
         used |= {node.attributes["to"] for node in self.nodes if node.op == "Cast"}
         if self.provider_names != [_CPU]:  # Accelerators default to TF32 or float16.
             used.add(kinds.FLOAT16)
-        return coarsest([torch.float64, *(formats[kind] for kind in used & formats.keys())])
+        return coarsest(torch.float64, *(formats[kind] for kind in used & formats.keys()))
 
     @contextmanager
     def _explained(self, problem: str) -> Iterator[None]:

@@ -113,11 +113,6 @@ class Run:
     precision: torch.dtype = torch.float64
 
 
-def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype:
-    """The floating-point format with the fewest digits."""
-    return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
-
-
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether a pattern is the name of the layer or of a parent, literally or with wildcards."""
     # torch joins the parts of a name with dots, and ONNX with slashes.

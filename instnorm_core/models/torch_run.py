@@ -18,14 +18,14 @@ from torch.utils._pytree import tree_leaves
 from instnorm_core.errors import InstNormError
 from instnorm_core.models.hand_written import hand_written_call
 from instnorm_core.models.isolation import isolated
-from instnorm_core.models.run import Call, Run, coarsest, matches, numbered, require_matches
-from instnorm_core.norm.inputs import DTYPES
+from instnorm_core.models.run import Call, Run, matches, numbered, require_matches
+from instnorm_core.norm.inputs import DTYPES, coarsest
 from instnorm_core.norm.layer import Layer
 from instnorm_core.norm.layout import SPATIAL_AXES
 from instnorm_core.norm.normalization import Stats
 from instnorm_core.wording import listed
 
-Norm = type[nn.Module] | str  # An entry of `norms`.
+NormChoice = type[nn.Module] | str  # An entry of `norms`.
 
 _RECORDED = (_InstanceNorm, nn.GroupNorm)
 # A module looks like a norm if its class has such a name, or if it calls one of these functions.
@@ -39,7 +39,7 @@ def run_torch(
     inputs: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     layers: Sequence[str],
-    norms: Sequence[Norm],
+    norms: Sequence[NormChoice],
 ) -> Run:
     """Run `model` once and record it. The arguments are those of `capture`."""
     for name, module in model.named_modules():
@@ -63,7 +63,7 @@ def run_torch(
     if recorder.calls and recorder.missed:
         missed = listed(list(recorder.missed))
         warnings.warn(f"Nothing was recorded of {missed}. See left_out for why.", stacklevel=3)
-    return Run(numbered(recorder.calls), outputs, recorder.left_out, coarsest(recorder.formats))
+    return Run(numbered(recorder.calls), outputs, recorder.left_out, coarsest(*recorder.formats))
 
 
 @dataclass
@@ -85,7 +85,7 @@ class _Recorder(TorchFunctionMode):
     Hooks on the module would record the wrong input where a subclass permutes or casts first.
     """
 
-    def __init__(self, layers: Sequence[str], norms: Sequence[Norm]) -> None:
+    def __init__(self, layers: Sequence[str], norms: Sequence[NormChoice]) -> None:
         super().__init__()
         self.layers, self.norms = layers, norms
         self.stack: list[_Active] = []
@@ -93,7 +93,7 @@ class _Recorder(TorchFunctionMode):
         self.calls: list[Call] = []
         self.left_out: dict[str, str] = {}
         self.missed: dict[str, None] = {}  # Those left out that a user would expect to get.
-        self.norms_used: set[Norm] = set()
+        self.norms_used: set[NormChoice] = set()
         self.formats = {torch.float64}
 
     def follow(self, model: nn.Module) -> None:

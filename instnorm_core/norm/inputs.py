@@ -43,6 +43,11 @@ def read_input(
     return channels_first(tensor, batched) if channels_last else tensor, layout, traced
 
 
+def coarsest(*dtypes: torch.dtype) -> torch.dtype:
+    """The floating-point format with the fewest digits."""
+    return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
+
+
 def float_tensor(x: Array | Tensor) -> Tensor:
     """`x` as a tensor that shares its memory wherever torch allows that.
 

@@ -65,19 +65,27 @@ def inputs() -> Inputs:
             )
         st.caption("Without x, the sidebar's tensor is the input.")
 
-    y = None
+    x = y = None
     if name == _OWN:
         y = shelf.chosen("y", 'This is an example, until you add y under "Use your own files".')
-    elif name == captures.LAYER and not (y := captures.picked_layer().y):
-        notice("The capture holds no output that can be diagnosed here. This is an example.")
+    elif name == captures.LAYER:
+        with st.sidebar:
+            x, y = captures.layer_picker()
+        if y is None:
+            notice("The capture holds no output that can be diagnosed here. This is an example.")
     if y is None:
         name = name if name in EXAMPLES else next(iter(EXAMPLES))
         (case, y), source, last = example(name), EXAMPLES[name].story, False
+    elif x and x.layer:
+        shape, dtype = tuple(x.tensor.shape), dtype_name(x.tensor.dtype)
+        view = View.of(Settings(Source(x, shape, x.layer.batched, dtype=dtype), x.layer), Pick())
+        case, last = view.case, False
+        source = " ".join([f"x and y are the input and the output of {x.name}.", *x.notes])
     else:
         otherwise = "The sidebar's tensor is the input." if link.get("x") else ""
-        x = shelf.chosen("x", otherwise) if name == _OWN else None
+        x = shelf.chosen("x", otherwise)
         view = _view_of(x) if x else sidebar.view(with_pick=False)
-        case, last = view.case, view.settings.source.channels_last and name == _OWN
+        case, last = view.case, view.settings.source.channels_last
         names = f"x is {x.name if x else 'the tensor in the sidebar'}, and y is {y.name}."
         notes = [*(x.notes if x else ()), *y.notes, "The sidebar says what was intended."]
         source = " ".join([names, *notes])

@@ -27,6 +27,12 @@ def test_an_example_leads_with_its_answer(open_page, example):
     assert ("agree" in answer.value) == (example == "half precision") == bool(test.success)
 
 
+def test_diagnose_judges_the_picked_layer_whatever_the_sidebars_data_is(open_page):
+    link = {"capture": "wrong ε", "layer": "res2.norm1", "example": "picked layer"}
+    test = open_page("diagnose", data="skewed", **link)
+    assert any("ε is 0.001, not 1e-5" in text.value for text in test.markdown)
+
+
 def test_rows_are_computed_once_and_resume_after_an_interruption(monkeypatch):
     done = []
 

@@ -13,6 +13,7 @@ from instnorm_core.features.diagnose.alignments import Alignment
 from instnorm_core.features.diagnose.findings import Code
 from instnorm_core.features.diagnose.fits import Fits, fit
 from instnorm_core.kernels.formats import Array
+from instnorm_core.norm.inputs import coarsest
 
 _FORMATS = (torch.bfloat16, torch.float16, torch.float32)  # From the coarsest.
 _BEYOND_16_BITS = 500  # A mean of this many spreads leaves 16 bits no digits for the spread.
@@ -98,10 +99,6 @@ class Evidence:
     def sloped(self) -> Array:
         """Groups in which y's slope could be measured."""
         return self.finite & (self.fits.slope != 0)  # type: ignore[no-any-return]
-
-
-def coarsest(*dtypes: torch.dtype) -> torch.dtype:
-    return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
 
 
 def _computed_format(x: Tensor, y: Tensor) -> torch.dtype:

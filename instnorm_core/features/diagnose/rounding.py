@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from instnorm_core.features.diagnose.alignments import Alignment
-from instnorm_core.features.diagnose.evidence import Evidence, coarsest
+from instnorm_core.features.diagnose.evidence import Evidence
 from instnorm_core.features.diagnose.findings import Code
 from instnorm_core.features.diagnose.fits import distances, fit
 from instnorm_core.features.diagnose.formula import Formula
@@ -20,7 +20,7 @@ from instnorm_core.kernels.formats import Array
 from instnorm_core.measure.errors import reference_lines
 from instnorm_core.measure.tolerance import TOLERANCES
 from instnorm_core.norm.case import Case
-from instnorm_core.norm.inputs import channels_first, float_tensor
+from instnorm_core.norm.inputs import channels_first, coarsest, float_tensor
 from instnorm_core.norm.layer import Options
 
 # Roundings, in units of finfo(dtype).eps. One operation errs by half a unit at most.

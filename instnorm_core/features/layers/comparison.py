@@ -12,11 +12,11 @@ from torch import Tensor
 from instnorm_core.errors import InstNormError
 from instnorm_core.features.layers.errors import relative_error
 from instnorm_core.features.layers.figures import comparison_charts
-from instnorm_core.features.layers.judging import Drift, LayerComparison, Where, judge
+from instnorm_core.features.layers.judging import Drift, LayerComparison, Place, judge
 from instnorm_core.features.layers.pairing import pair_layers
 from instnorm_core.markup import markdown_table, plain
-from instnorm_core.models.run import Run, coarsest
-from instnorm_core.norm.inputs import dtype_name
+from instnorm_core.models.run import Run
+from instnorm_core.norm.inputs import coarsest, dtype_name
 from instnorm_core.plotting.document import Document, Drawn
 from instnorm_core.wording import NAME_IN_SENTENCE, count, listed, number, shortened
 
@@ -60,7 +60,7 @@ class RunComparison(Drawn):
         return self.fault.name if self.fault else None
 
     @property
-    def where(self) -> Where | None:
+    def where(self) -> Place | None:
         """Whether the runs part "inside" that layer, "before" it, or "after" the last layer."""
         if self.fault:
             return self.fault.where
@@ -247,7 +247,7 @@ def compare_runs(expected: Run, got: Run, *, progress: Progress | None = None) -
             "layers of the same model, with the same batch size."
         )
     dtypes = (call.input.dtype for call in (*expected.calls, *got.calls))
-    drift = Drift(coarsest([expected.precision, got.precision, *dtypes]))
+    drift = Drift(coarsest(expected.precision, got.precision, *dtypes))
     progress, layers, parted = progress or _printed_progress(), [], False
     for done, pair in enumerate(pairs):
         progress(done, len(pairs))

@@ -24,8 +24,8 @@ from instnorm_core.norm.layer import Layer
 from instnorm_core.norm.normalization import Stats
 
 
-class Formula:
-    """What a call's settings make of its input: a straight line for each channel of each sample."""
+class Reference:
+    """The formula on a call's input and settings: a straight line for each sample's channels."""
 
     def __init__(self, call: Call) -> None:
         layout = call.layout
@@ -72,7 +72,7 @@ class Formula:
 
 
 @dataclass(frozen=True)
-class Errors:
+class LayerErrors:
     """The differences between two calls on tensors of one size."""
 
     inherited: float  # Between the inputs.
@@ -84,10 +84,10 @@ class Errors:
     non_finite: bool  # Whether any input or output holds a NaN or an infinity.
 
 
-def errors(expected: Formula, got: Formula) -> Errors:
+def errors(expected: Reference, got: Reference) -> LayerErrors:
     """Compare every value of the two calls, in one pass."""
     tensors = [t.flatten(0, 1) for t in (expected.x, expected.y, got.x, got.y)]
-    lines = [formula.lines.reshape(-1, 3) for formula in (expected, got)]
+    lines = [side.lines.reshape(-1, 3) for side in (expected, got)]
 
     def add(chunk: Chunk) -> Array:
         values = (stored(tensor[chunk.where]) for tensor in tensors)
@@ -98,7 +98,9 @@ def errors(expected: Formula, got: Formula) -> Errors:
     # An output of constant groups is all but 0, so γ is the least that counts as its size.
     y = max(y, float(np.sqrt(np.mean(expected.weight**2))))
     output, passed_on, added, off, other_off = (_share(error, y) for error in outputs)
-    return Errors(_share(inherited, x), output, passed_on, added, off, other_off, non_finite > 0)
+    return LayerErrors(
+        _share(inherited, x), output, passed_on, added, off, other_off, non_finite > 0
+    )
 
 
 def relative_error(expected: Tensor, got: Tensor) -> float:
@@ -114,7 +116,7 @@ def relative_error(expected: Tensor, got: Tensor) -> float:
     return _share(error, size)
 
 
-def moved_statistics(expected: Formula, got: Formula) -> tuple[float, float]:
+def moved_statistics(expected: Reference, got: Reference) -> tuple[float, float]:
     """The largest move of a group's mean, in expected σ, and the ratio of σ furthest from 1.
 
     σ includes ε, as it does when the layer divides by it.
@@ -143,7 +145,7 @@ def _sums(
 def _add_squares(
     x: Array, y: Array, other_x: Array, other_y: Array, lines: Array, other_lines: Array
 ) -> Array:
-    """The sums of squares of x, of y and of each error in `Errors`, and the non-finite count."""
+    """The sums of squares of x, of y and of each of `LayerErrors`, and the non-finite count."""
     xs = ys = inherited = output = passed_on = added = deviation = other_deviation = bad = 0.0
     for row in range(len(x)):
         for i in range(x.shape[1]):

@@ -10,8 +10,8 @@ import torch
 from instnorm_core.errors import InstNormError
 from instnorm_core.features.diagnose.diagnosis import diagnose
 from instnorm_core.features.layers.errors import (
-    Errors,
-    Formula,
+    LayerErrors,
+    Reference,
     errors,
     moved_statistics,
     relative_error,
@@ -19,9 +19,10 @@ from instnorm_core.features.layers.errors import (
 from instnorm_core.features.layers.pairing import Pair
 from instnorm_core.models.run import Call
 from instnorm_core.norm.case import Case
+from instnorm_core.norm.inputs import coarsest
 from instnorm_core.wording import listed, number
 
-Where = Literal["before", "inside", "after"]
+Place = Literal["before", "inside", "after"]
 
 # The steps between two norms may multiply an error by this much. Correct networks stay far below.
 MOST_GROWTH = 16
@@ -66,7 +67,7 @@ class LayerComparison:
     mean_shift: float
     std_ratio: float
     non_finite: bool
-    where: Where | None = None
+    where: Place | None = None
     causes: tuple[str, ...] = ()
     explanation: str = ""
 
@@ -96,7 +97,7 @@ def judge(pair: Pair, drift: Drift | None, precision: torch.dtype) -> LayerCompa
             inputs differ anyway and only a layer's own error is a further fault.
         precision: The coarsest format that either run computed in.
     """
-    expected, got = _formulas(pair)
+    expected, got = _references(pair)
     same_size = expected.x.shape == got.x.shape
     found = errors(expected if same_size else got, got)
     if expected.holds:
@@ -127,7 +128,7 @@ def judge(pair: Pair, drift: Drift | None, precision: torch.dtype) -> LayerCompa
     return result
 
 
-def _formulas(pair: Pair) -> tuple[Formula, Formula]:
+def _references(pair: Pair) -> tuple[Reference, Reference]:
     """Both calls, with the expected one's settings."""
     expected, got = pair.expected, pair.got
     if expected.input.shape == got.input.shape:
@@ -135,14 +136,14 @@ def _formulas(pair: Pair) -> tuple[Formula, Formula]:
         got = replace(got, layer=batched, channels_last=expected.channels_last)
     if expected.output is None or got.output is None:  # Only their settings can be compared.
         expected = replace(expected, output=None)
-        replayed = Formula(replace(got, output=None)).y[..., : got.layout.group_size]
+        replayed = Reference(replace(got, output=None)).y[..., : got.layout.group_size]
         got = replace(got, input=got.channels_first(got.input), channels_last=False)
         got = replace(got, output=replayed.reshape(got.input.shape))
-    formula = Formula(expected)
+    reference = Reference(expected)
     layer = replace(expected.layer, batched=got.layer.batched)
     for name, (_, own) in _computed_parameters(pair).items():
-        layer = replace(layer, **{name: own}) if formula.holds else layer
-    return formula, Formula(
+        layer = replace(layer, **{name: own}) if reference.holds else layer
+    return reference, Reference(
         replace(got, layer=layer, groups=expected.groups, eps_known=expected.eps_known)
     )
 
@@ -159,7 +160,7 @@ def _computed_parameters(pair: Pair) -> dict[str, list[Any]]:
     return {name: values for name, values in both.items() if 2 in map(np.ndim, values)}
 
 
-def _explain(pair: Pair, expected: Formula, got: Formula) -> tuple[tuple[str, ...], str]:
+def _explain(pair: Pair, expected: Reference, got: Reference) -> tuple[tuple[str, ...], str]:
     """The causes of a layer's own error, and a sentence about them."""
     changed = _changed_settings(pair)
     recorded = tuple(changed), " ".join(changed.values())
@@ -198,7 +199,7 @@ def _changed_settings(pair: Pair) -> dict[str, str]:
         changed["running_stats"] = "Only one of the runs uses running statistics."
     if expected.eps_known and got.eps_known and not math.isclose(a.eps, b.eps, rel_tol=0.01):
         changed["eps"] = f"ε is {number(b.eps, 6)}, not {number(a.eps, 6)}."
-    rounding = max(torch.finfo(call.input.dtype).eps for call in (expected, got))
+    rounding = torch.finfo(coarsest(expected.input.dtype, got.input.dtype)).eps
     # A missing γ or β may be one that a hand-written module keeps under a name of its own.
     differing = [
         symbol
@@ -211,7 +212,7 @@ def _changed_settings(pair: Pair) -> dict[str, str]:
     return changed
 
 
-def _amplified(found: Errors) -> str:
+def _amplified(found: LayerErrors) -> str:
     return (
         f"No step is wrong, but rounding has grown to {number(found.output, 2)} of its output's "
         f"size, from {number(found.inherited, 2)} of its input's."

@@ -11,7 +11,7 @@ from torch import Tensor
 from instnorm_core.errors import InstNormError
 from instnorm_core.models.run import Call
 
-Evidence = Literal["input", "parameters", "name", "order"]
+PairedBy = Literal["input", "parameters", "name", "order"]
 
 MAX_LAYERS = 4096  # Every layer of one run is held against every layer of the other.
 _SAMPLED = 256  # Values that stand for a tensor.
@@ -23,7 +23,7 @@ class Pair(NamedTuple):
 
     expected: Call
     got: Call
-    by: Evidence
+    by: PairedBy
 
 
 def pair_layers(expected: Sequence[Call], got: Sequence[Call]) -> list[Pair]:
@@ -37,7 +37,7 @@ def pair_layers(expected: Sequence[Call], got: Sequence[Call]) -> list[Pair]:
             f"A comparison takes up to {MAX_LAYERS:,} layers in each run, but one has {most:,}. "
             "Capture fewer with layers=."
         )
-    steps: list[tuple[Evidence, Callable[[Call], Hashable], Callable[[Call], Tensor] | None]] = [
+    steps: list[tuple[PairedBy, Callable[[Call], Hashable], Callable[[Call], Tensor] | None]] = [
         ("input", lambda call: call.input.shape, _input_sample),
         ("parameters", _parameter_count, _parameter_sample),
         ("name", lambda call: call.name, None),
