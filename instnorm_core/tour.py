@@ -7,40 +7,40 @@ from instnorm_core.data.settings import Source
 
 @dataclass(frozen=True)
 class Step:
-    """`page` is a URL path, and `controls` are that page's URL parameters."""
+    """`page` is a URL path. `source` is a generated tensor, and `controls` are further URL keys."""
 
     title: str
     point: str
     suggestion: str
     page: str
-    source: Source | None
+    source: Source | None = None
     controls: dict[str, object] = field(default_factory=dict)
 
 
+_BUILT_IN: dict[str, object] = {"capture": "built-in"}
+_TILES: dict[str, object] = {"part": "tiles", "photo": "rocket"}
+
 STEPS = (
     Step(
+        "One network, four painters",
+        "Only the γ and β of its instance norms differ between the styles.",
+        "click another painting, then mix two with the sliders.",
+        "style",
+    ),
+    Step(
         "The formula on four numbers",
-        "Subtract the mean and divide by the standard deviation: the numbers end with mean 0 and "
+        "Subtract the mean and divide by the standard deviation. The numbers end with mean 0 and "
         "variance 1.",
-        "click another point, and watch the formula take its number.",
+        "click another point, and see its numbers in the formula.",
         "",
         Source(shape=(1, 1, 4)),
     ),
     Step(
-        "N × C groups",
-        "Every channel of every sample has its own mean and variance: 2 samples × 3 channels make"
-        " 6 groups.",
-        "hover over a frame, then raise C.",
+        "A real layer of that network",
+        "Each of these 32 channels is a group, with a mean and a variance of its own.",
+        "click a picture, or choose another layer in the sidebar.",
         "",
-        Source(shape=(2, 3, 4, 4)),
-    ),
-    Step(
-        "1d, 2d, 3d and the batch axis",
-        "More spatial axes make a group larger, not the groups more. Unbatched input is simply N "
-        "= 1.",
-        "switch between 1d, 2d and 3d, then turn Batched off.",
-        "",
-        Source(shape=(2, 3, 2, 2, 4)),
+        controls={"data": "picked layer", "layer": "down1.norm", **_BUILT_IN},
     ),
     Step(
         "Before and after",
@@ -48,40 +48,69 @@ STEPS = (
         "press Play.",
         "distributions",
         Source("skewed", (2, 3, 64, 64)),
-        {"stage": "affine"},
     ),
     Step(
         "What ε does",
-        "ε keeps a constant group at 0 instead of 0 / 0. The price: a group whose variance is "
-        "near ε ends narrower than the rest.",
-        "set ε to 1e-12 in the sidebar's folded section.",
+        "ε keeps a constant group at 0, instead of 0 / 0. It also leaves a group whose variance is "
+        "near ε narrower than the rest.",
+        "open ε in the sidebar, and set it to 1e-12.",
         "distributions",
         Source("constant channels", (2, 3, 32, 32)),
         {"stage": "scaled"},
     ),
     Step(
-        "Against other norms",
+        "The other norms",
         "All four norms use one formula. They differ only in which values share a mean and a "
         "variance.",
         "hover over a value, and see what lights up in each picture.",
         "compare",
         Source(shape=(4, 6, 4, 4)),
+        {"G": 3},
     ),
     Step(
-        "Photos",
-        "Halve one photo's contrast, and instance norm's output barely moves. Batch norm's moves "
-        "for every photo.",
-        "drag the contrast down until ε takes over.",
-        "photos",
-        None,
-        {"contrast": 0.5, "brightness": 0.0, "tint": 0.0},
+        "Why style transfer uses it",
+        "The first instance norm undoes a change of brightness and contrast, so the painting holds "
+        "still.",
+        "lower the contrast further.",
+        "style",
+        controls={"part": "relight"},
+    ),
+    Step(
+        "Tiles leave seams",
+        "A large image is often run in tiles. Each tile then has statistics of its own.",
+        "add overlap, and see that the seams stay.",
+        "style",
+        controls=_TILES,
+    ),
+    Step(
+        "Removing the seams",
+        "With the whole photo's statistics and enough overlap, the tiles join up.",
+        "take the overlap away again.",
+        "style",
+        controls=_TILES | {"statistics": "whole", "overlap": 32},
     ),
     Step(
         "Where torch itself goes wrong",
         "Around a mean of 10,000, torch's float32 arithmetic cancels digits. Our kernel stays "
         "within one rounding of float64.",
-        "open the sweep at the bottom, or choose float16.",
+        "choose float16 in the sidebar.",
         "match",
         Source("large offset", (2, 3, 16, 16)),
+    ),
+    Step(
+        "Finding a porting bug",
+        "One layer of this port has another ε. Comparing the two runs names that layer and the "
+        "cause.",
+        "click the layer, and open it on Diagnose.",
+        "layers",
+        controls={"capture": "wrong ε"},
+    ),
+    Step(
+        "Look inside",
+        "Any of the network's 11 instance norms can be opened on every page, and so can those of "
+        "your own model.",
+        "click one.",
+        "style",
+        controls={"part": "network"},
     ),
 )

@@ -17,8 +17,18 @@ from tests.browser.driver import (
 )
 
 
-def test_the_whole_tour_and_back_to_the_user_s_own_view(visit):
-    page = visit("/match?N=5&eps=0.01")
+def evidence(page, step):
+    """What the step's claim is read from: its pictures or its first charts, and any verdict."""
+    shown = ".st-key-style :is(img, .instnorm-panel):visible"
+    if step.page != "style":
+        shown = ":nth-match(.instnorm-charts, 1), [data-testid=stAlert]"
+    if "formula" in step.title:
+        shown += ", .katex"
+    return page.get_by_test_id("stMain").locator(shown).all()
+
+
+def test_the_whole_tour_fits_a_laptop_and_leads_back_to_the_user_s_own_view(visit):
+    page = visit("/match?N=5&eps=0.01", viewport={"width": 1280, "height": 720})
     upload(page, "mine.npy", npy(np.arange(70, dtype=np.float32).reshape(2, 5, 7)))
     enter(page, "Pick c", 4)
     press(page, "Take the tour")
@@ -28,6 +38,10 @@ def test_the_whole_tour_and_back_to_the_user_s_own_view(visit):
         if step.source:
             expect(page.get_by_label("C", exact=True)).to_have_value(str(step.source.shape[1]))
         expect(page.get_by_test_id("stException")).to_have_count(0)
+        expect(page.get_by_text("isn't valid")).to_have_count(0)
+        boxes = [part.bounding_box() for part in evidence(page, step)]
+        assert min(box["y"] for box in boxes) > 0, step.title
+        assert max(box["y"] + box["height"] for box in boxes) <= 720, step.title
         press(page, "Next" if number < len(STEPS) else "Back")
     expect(page.get_by_text(STEPS[-2].point)).to_be_visible()
     press(page, "Leave the tour")
@@ -95,11 +109,11 @@ def test_the_report_works_offline_and_charts_save_as_png(visit, browser, tmp_pat
 
 
 def test_a_link_keeps_changes_back_to_a_default(visit):
-    page = visit("/?tour=3")
+    page = visit("/?tour=2")
     page.get_by_text("2d", exact=True).click()
     settle(page)
     expect(
-        visit(shared_link(page), at="").get_by_text("(N, C, H, W) = (2, 3, 2, 4)")
+        visit(shared_link(page), at="").get_by_text("(N, C, H, W) = (1, 1, 4, 4)")
     ).to_be_visible()
 
 

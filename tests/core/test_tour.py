@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from instnorm_core import compare_with_torch, group_stats, instance_norm
-from instnorm_core.data.generated import PHOTOS, generate
+from instnorm_core import compare_runs, compare_with_torch, group_stats, instance_norm
+from instnorm_core.data.photos import photo_batch
 from instnorm_core.data.settings import Settings
-from instnorm_core.norm.layout import layout_of
+from instnorm_core.features.layers.examples import EXAMPLES
+from instnorm_core.features.photos.edits import Lighting
+from instnorm_core.features.style.experiments import Tiling, paint_in_tiles, relight
+from instnorm_core.features.style.painter import norm_layers, painter
+from instnorm_core.models.builtin import MIX, PHOTO, builtin_capture
+from instnorm_core.models.style_network import STYLES, style_network
 from instnorm_core.tour import STEPS
 from tests.support import floats, rounding_units
 
@@ -19,16 +24,23 @@ def four_numbers(case, step):
     )
 
 
+def photo_of(step):
+    return photo_batch([step.controls.get("photo", PHOTO)])[0]
+
+
+def only_norms_differ(case, step):
+    first, *others = (style_network({style: 1}) for style in STYLES)
+    norms = {f"{name}.{part}" for name in norm_layers(first) for part in ("weight", "bias")}
+    assert len(others) == 3
+    for other in others:
+        theirs = other.state_dict()
+        assert {k for k, v in first.state_dict().items() if not v.equal(theirs[k])} == norms
+
+
 def groups(case, step):
-    layout = case.layout
-    claim = f"{layout.samples} samples × {layout.channels} channels make"
-    assert f"{claim} {len(set(case.stats.mean))} groups" in step.point
-
-
-def axes(case, step):
-    assert case.layout.dims == 3
-    assert group_stats(case.x).mean.shape == group_stats(case.x[:, :, 0, 0]).mean.shape
-    assert torch.equal(instance_norm(case.x[0], batched=False), instance_norm(case.x[:1])[0])
+    mean, var = group_stats(builtin_capture()[step.controls["layer"]].input)
+    assert f"these {len(mean.unique())} channels" in step.point
+    assert len(var.unique()) == mean.numel()
 
 
 def shape_survives(case, step):
@@ -62,13 +74,28 @@ def one_formula(case, step):
     torch.testing.assert_close(batch_norm(x), functional.batch_norm(x, None, None, training=True))
 
 
-def photos(case, step):
-    x = generate(PHOTOS, layout_of((2, 3, 96, 96)), 0)
-    edited = x.clone()
-    edited[0] = (x[0] - 0.5) * step.controls["contrast"] + 0.5
-    assert step.controls["contrast"] == 0.5
-    assert (instance_norm(edited) - instance_norm(x)).abs().max() < 0.01
-    assert (batch_norm(edited) - batch_norm(x)).abs().mean((1, 2, 3)).min() > 0.05
+def holds_still(case, step):
+    relit = relight(painter(MIX)(photo_of(step)), Lighting(brightness=-0.2, contrast=0.5))
+    assert relit.painting.mean < 0.5 < 20 < relit.photo.mean
+
+
+def seams(case, step):
+    whole = painter(MIX)(photo_of(step))
+    assert all(paint_in_tiles(whole, Tiling(3, overlap)).change.mean > 10 for overlap in (0, 32))
+
+
+def no_seams(case, step):
+    tiling = Tiling(3, step.controls["overlap"], step.controls["statistics"] == "whole")
+    assert paint_in_tiles(painter(MIX)(photo_of(step)), tiling).gone
+
+
+def wrong_eps(case, step):
+    result = compare_runs(builtin_capture(), EXAMPLES[step.controls["capture"]].capture())
+    assert (result.first, result.where, result.causes) == ("res2.norm1", "inside", ("eps",))
+
+
+def every_layer(case, step):
+    assert f"network's {len(builtin_capture().calls)} instance norms" in step.point
 
 
 def torch_cancels(case, step):
@@ -82,7 +109,20 @@ def torch_cancels(case, step):
     assert compare_with_torch(case.x).verdict != "differs"
 
 
-CLAIMS = [four_numbers, groups, axes, shape_survives, eps, one_formula, photos, torch_cancels]
+CLAIMS = [
+    only_norms_differ,
+    four_numbers,
+    groups,
+    shape_survives,
+    eps,
+    one_formula,
+    holds_still,
+    seams,
+    no_seams,
+    torch_cancels,
+    wrong_eps,
+    every_layer,
+]
 
 
 @pytest.mark.parametrize(("step", "claim"), list(zip(STEPS, CLAIMS, strict=True)))
