@@ -13,16 +13,15 @@ from instnorm_core.features.distributions.figures import (
     ridgeline_pair,
 )
 from instnorm_core.features.groups.figures import statistics_maps
+from instnorm_core.features.groups.sheet import sheet, sheet_figures
 from instnorm_core.features.groups.statistics import overview
 from instnorm_core.features.match.agreement import agreement
 from instnorm_core.kernels.formats import Array
 from instnorm_core.markup import plain
-from instnorm_core.measure.thumbnails import thumbnails
 from instnorm_core.measure.window import Pick, Window
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.layer import Options
 from instnorm_core.plotting.document import Document, Drawn, plotly_figure
-from instnorm_core.plotting.sheet import GRID_VALUES, sheet_figures
 from instnorm_core.plotting.style import Figure
 
 
@@ -58,21 +57,21 @@ def plot(x: Array | Tensor, **options: Unpack[Options]) -> Figures:
         x: The input, as for `instance_norm`.
         options: Those of `instance_norm`.
     """
-    return Figures(_rows(Case.of(x, **options), Pick()))
+    return Figures(_rows(Case.of(x, **options)))
 
 
-def _rows(case: Case, pick: Pick) -> list[_Row]:
-    match = agreement(case)
+def _rows(case: Case) -> list[_Row]:
+    match, pick = agreement(case), Pick.usual(case.layout)
     layout, window = case.layout, Window.around(case.layout, pick)
-    grid, statistics = thumbnails(case, window, GRID_VALUES), overview(case)
-    ridges = [distributions.ridges(case, window, stage) for stage in ("raw", "affine")]
+    (pictures, remarks), statistics = sheet_figures(sheet(case, pick)), overview(case)
+    ridges = {stage: distributions.ridges(case, window, stage) for stage in ("raw", "affine")}
     before, after = (distributions.pooled(case, stage) for stage in ("raw", "affine"))
     moved, effect = (
         distributions.collapse(case, window, "affine"),
         distributions.eps_effect(case, window),
     )
     return [
-        _Row("Groups", ("before", "after"), sheet_figures(grid), [window.omission, grid.omission]),
+        _Row("Groups", ("before", "after"), pictures, [remarks]),
         _Row(
             "",
             ("mean", "std"),
@@ -82,8 +81,8 @@ def _rows(case: Case, pick: Pick) -> list[_Row]:
         _Row(
             "Distributions",
             ("ridges_before", "ridges_after"),
-            ridgeline_pair(ridges[0], ridges[1], "affine"),
-            [ridges[0].omission],
+            ridgeline_pair(ridges, "affine"),
+            [ridges["raw"].omission],
         ),
         _Row(
             "",

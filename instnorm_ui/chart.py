@@ -49,7 +49,16 @@ def charts(
     pick: Pick | None = None,
     on_click: Callable[[dict[str, Any]], None] = lambda _click: None,
 ) -> None:
-    """Figures side by side, wrapping where there is no room. Zoom lasts as long as `revision`."""
+    """Figures side by side, wrapping where there is no room.
+
+    Args:
+        key: A name that is unique on the page.
+        figures: What to draw.
+        min_width: The pixels that a figure needs before it moves to the next row.
+        revision: Zoom lasts until this changes.
+        pick: The group to outline. Without one, clicks do nothing.
+        on_click: Takes a click's `sample` and `channel`, and its `value` if the figure has values.
+    """
 
     def clicked() -> None:
         if click := st.session_state[key].click:
@@ -58,11 +67,13 @@ def charts(
     tab().run.shown.append(list(figures))
     data = {
         "plotly": PLOTLY_URL,
-        "figures": [
-            {"json": to_json(spec), "height": spec["layout"]["height"]} for spec in figures
-        ],
+        "figures": [to_json(spec) for spec in figures],
         "minWidth": min_width,
         "revision": str(revision),
         "pick": pick._asdict() if pick else None,
     }
-    _component(st.runtime.get_instance())(key=key, data=data, on_click_change=clicked)
+    is_new = key not in st.session_state
+    drawn = _component(st.runtime.get_instance())(key=key, data=data, on_click_change=clicked)
+    if is_new and drawn.click:  # The server has restarted, and had no callback for this click.
+        on_click(drawn.click)
+        st.rerun()

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
@@ -163,12 +162,10 @@ def _dtype(data: str | Loaded, prefix: str) -> str:
 
 
 def _pick(layout: Layout) -> Pick:
-    # A volume opens at its centre, since the slices through a corner show nothing.
-    centre = np.ravel_multi_index([size // 2 for size in layout.spatial], layout.spatial)
     fields = {
         "sample": ("Pick n", layout.samples, 0),
         "channel": ("Pick c", layout.channels, 0),
-        "value": ("Pick value", layout.group_size, int(centre) if layout.dims == 3 else 0),
+        "value": ("Pick value", layout.group_size, Pick.usual(layout).value),
     }
     row = _row()
     return Pick(

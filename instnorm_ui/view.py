@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,10 @@ from instnorm_core.data.generated import PHOTOS
 from instnorm_core.data.photos import CREDIT_LINE
 from instnorm_core.data.settings import Settings
 from instnorm_core.measure.exports import TENSORS_FILE, statistics_file, tensors_file
-from instnorm_core.measure.thumbnails import Thumbnails
 from instnorm_core.measure.window import Pick, Window
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.layer import Layer
 from instnorm_core.norm.layout import Layout
-from instnorm_core.plotting.sheet import value_at
 from instnorm_core.plotting.style import Figure
 from instnorm_core.wording import listed, number
 from instnorm_ui import link
@@ -76,22 +73,17 @@ class View:
         figures: Sequence[Figure],
         *,
         zoom: object = None,
-        thumbnails: Thumbnails | None = None,
         min_width: int = MIN_WIDTH,
     ) -> None:
-        """Charts in which a click picks a group or, among `thumbnails`, a value.
+        """Charts in which a click picks a group and, where a figure shows values, a value.
 
         Zoom outlasts a new seed or ε, but not other data or a change of `zoom`.
         """
-
-        def pick(click: dict[str, Any]) -> None:
-            link.put({"sample": click["sample"], "channel": click["channel"]})
-            if thumbnails:
-                link.put({"value": value_at(thumbnails, *click["within"])})
-
         source = self.settings.source
-        revision = hash((source.data, source.layout, thumbnails and thumbnails.window, zoom))
-        charts(key, figures, min_width=min_width, revision=revision, pick=self.pick, on_click=pick)
+        revision = hash((source.data, source.layout, zoom))
+        charts(
+            key, figures, min_width=min_width, revision=revision, pick=self.pick, on_click=link.put
+        )
 
     def heading(self, question: str, lead: str, *, own_statistics: bool = False) -> None:
         """The page's question, its answer, and what it was computed on."""

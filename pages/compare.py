@@ -6,9 +6,8 @@ from instnorm_core.features.compare import experiments, figures, tiling
 from instnorm_core.features.compare.equivalences import equivalences
 from instnorm_core.features.compare.norms import compare, default_groups, divisors, four_norms
 from instnorm_core.markup import plain
-from instnorm_core.measure.thumbnails import thumbnails
+from instnorm_core.measure.thumbnails import window_thumbnails
 from instnorm_core.measure.window import Window
-from instnorm_core.plotting.sheet import DETAIL_VALUES
 from instnorm_ui import sidebar
 from instnorm_ui.link import bound, choice
 from instnorm_ui.text import note, say, verdict
@@ -30,9 +29,10 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
     usual = choices.index(default_groups(layout.channels))
     groups = bound(st.selectbox, "Group norm's G", "G", options=choices, index=usual, width=120)
 norms = four_norms(layout, groups)
-comparison = compare(case, norms, thumbnails(case, window, figures.PICTURE_VALUES))
+shown = window_thumbnails(case, window, figures.PICTURE_VALUES, pick.value)
+comparison = compare(case, norms, shown)
 pictures = figures.norm_pictures(comparison)
-view.charts("norms", pictures, thumbnails=comparison.thumbnails, min_width=figures.PICTURE_WIDTH)
+view.charts("norms", pictures, zoom=window, min_width=figures.PICTURE_WIDTH)
 note(
     comparison.sentence,
     comparison.coincidences,
@@ -41,7 +41,7 @@ note(
     else "",
     "All four apply the same γ and β." if case.affine else "",
 )
-note(window.omission, comparison.thumbnails.omission, comparison.omission)
+note(window.omission, shown.omission, comparison.omission)
 
 say("#### What moves an output?")
 controls = st.container(horizontal=True, gap="medium")
@@ -55,7 +55,8 @@ try:
     elif experiment == "cut into tiles":
         with controls:
             per_axis = int(choice("Tiles along each axis", "tiles", ["2", "3", "4"]))
-        detail = thumbnails(case, Window.around(layout, pick, budget=1), DETAIL_VALUES)
+        alone = Window.around(layout, pick, budget=1)
+        detail = window_thumbnails(case, alone, figures.SEAM_VALUES, pick.value)
         seams = tiling.seams(case, norms, detail, per_axis)
         drawn = figures.seam_figures(seams)
         remarks = [
@@ -63,7 +64,6 @@ try:
             seams.shortfall,
             "Sliding-window inference does this. Batch norm is in training mode here: in eval "
             "mode its statistics are fixed, and leave no seams.",
-            "Depth slices are stacked from top to bottom." if layout.dims == 3 else "",
             detail.omission,
         ]
     else:

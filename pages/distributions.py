@@ -17,7 +17,7 @@ from instnorm_core.features.distributions.stages import (
     ridges,
 )
 from instnorm_ui import sidebar
-from instnorm_ui.controls.distributions import player
+from instnorm_ui.link import choice
 from instnorm_ui.text import note
 
 view = sidebar.view()
@@ -28,13 +28,13 @@ view.heading(
     "Each group is moved and stretched. **Its shape survives**: skew, peaks and outliers stay.",
 )
 with st.container(horizontal=True, vertical_alignment="center"):
-    stage = player("Step", "stage", list(STAGES))
+    stage = choice("Step", "stage", list(STAGES), "affine", label_visibility="collapsed")
     if stage == "affine" and not case.affine:
         st.caption("γ = 1 and β = 0, until you turn them on in the sidebar.")
 
-before, after = ridges(case, window, "raw"), ridges(case, window, stage)
-view.charts("ridges", ridgeline_pair(before, after, stage), zoom=(window, stage))
-note(before.omission)
+stages = {name: ridges(case, window, name) for name in STAGES}
+view.charts("ridges", ridgeline_pair(stages, stage), zoom=(window, stage))
+note(stages["raw"].omission)
 
 start, now = pooled(case, "raw"), pooled(case, stage)
 view.charts("pooled", pooled_pair(start, now, stage), zoom=stage)

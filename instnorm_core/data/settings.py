@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from instnorm_core.data.files import Loaded
+from instnorm_core.data.files import Geometry, Loaded
 from instnorm_core.data.generated import KINDS, generate
 from instnorm_core.errors import InstNormError
 from instnorm_core.norm.case import Case
@@ -36,6 +36,13 @@ class Source:
     @property
     def layout(self) -> Layout:
         return layout_of(self.shape, self.batched)
+
+    @property
+    def geometry(self) -> Geometry | None:
+        """How the values lie in space, if a file says so and its spatial axes are read as such."""
+        geometry = self.data.geometry if isinstance(self.data, Loaded) else None
+        fits = geometry and len(geometry.voxel_sizes) == self.layout.dims
+        return geometry if fits and not self.channels_last else None
 
     @property
     def peak_bytes(self) -> int:

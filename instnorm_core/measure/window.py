@@ -17,6 +17,12 @@ class Pick(NamedTuple):
     channel: int = 0
     value: int = 0
 
+    @classmethod
+    def usual(cls, layout: Layout) -> "Pick":
+        """The first value or, in a volume, the centre: the slices through a corner show nothing."""
+        centre = np.ravel_multi_index([size // 2 for size in layout.spatial], layout.spatial)
+        return cls(value=int(centre) if layout.dims == 3 else 0)
+
     def group(self, layout: Layout) -> int:
         return self.sample * layout.channels + self.channel
 
@@ -43,9 +49,9 @@ class Window:
         """The page that holds the pick. Pages are fixed, so a pick within one moves nothing."""
         width = min(layout.channels, budget, 8 if layout.samples <= 3 else 6)
         height = min(layout.samples, budget // width, 6)
-        top = min(pick.sample - pick.sample % height, layout.samples - height)
-        left = min(pick.channel - pick.channel % width, layout.channels - width)
-        return cls(layout, range(top, top + height), range(left, left + width))
+        top, left = pick.sample - pick.sample % height, pick.channel - pick.channel % width
+        samples, channels = range(layout.samples), range(layout.channels)
+        return cls(layout, samples[top : top + height], channels[left : left + width])
 
     @property
     def groups(self) -> list[int]:

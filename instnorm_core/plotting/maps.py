@@ -13,6 +13,8 @@ from instnorm_core.plotting.style import (
     compact,
     figure,
     finite_range,
+    not_finite_cells,
+    picking,
     region,
 )
 from instnorm_core.wording import digits_for, number
@@ -30,8 +32,8 @@ def group_map(title: str, values: GroupMap, *, from_zero: bool = False, height: 
         "z": compact(cells.clip(low, high)),  # An infinite cell takes the strongest colour.
         "x": np.arange(cells.shape[1] + 1) * wide - 0.5,
         "y": np.arange(cells.shape[0] + 1) * tall - 0.5,
-        "hovertemplate": (f"{values.summary} around " if values.omission else "")
-        + "n=%{y:.0f}, c=%{x:.0f}: %{z:.6~g}<extra></extra>",
+        "hovertemplate": "n=%{customdata[0]}, c=%{customdata[1]}: %{z:.6~g}<extra></extra>",
+        **picking(*np.divmod(values.groups, layout.channels)),
     }
     x, y = (-0.5, layout.channels - 0.5), (-0.5, layout.samples - 0.5)
     meta: Part = {
@@ -44,7 +46,10 @@ def group_map(title: str, values: GroupMap, *, from_zero: bool = False, height: 
         meta["labels"] = cell_labels(cells.shape[1], len(cells), np.ravel(text))
     return figure(
         title,
-        [trace | colours(low, high) | {"reversescale": from_zero}],
+        [
+            *not_finite_cells(trace, cells.clip(low, high)),
+            trace | colours(low, high) | {"reversescale": from_zero},
+        ],
         height=height or min(320, 130 + 30 * layout.samples),
         margin=colourbar_margin(low, high),
         xaxis=_index_axis("channel c", layout.channels, x),

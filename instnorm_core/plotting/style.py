@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from instnorm_core.kernels.formats import Array
+from instnorm_core.measure.planes import Plane
 from instnorm_core.wording import number
 
 Figure = dict[str, Any]
@@ -18,8 +19,9 @@ Part = dict[str, Any]  # A trace, an axis or a shape.
 PALETTE = ("#3B82C4", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#9C8ADE")
 OURS, TORCH, NEUTRAL, WARNING = PALETTE[0], PALETTE[1], "#8A94A3", PALETTE[5]
 GRID = "rgba(138,148,163,0.22)"
-_DIVERGING = ("#2166AC", "#7FB6D9", "#F4F2EE", "#F2A375", "#B2382B")
-_SEQUENTIAL = ("#27305F", "#2E6CA4", "#4BA9B8", "#A8DBC0", "#F6F7E4")
+NOT_FINITE = "#D13BE8"  # Magenta is in neither colour scale.
+DIVERGING = ("#123B6D", "#2A6FB0", "#77B3DA", "#F4F2EE", "#F2A06F", "#C64A33", "#5E1014")
+SEQUENTIAL = ("#27305F", "#2E6CA4", "#4BA9B8", "#A8DBC0", "#F6F7E4")
 MARGIN = {"l": 52, "r": 12, "t": 32, "b": 42}
 _EXPONENTS = {"exponentformat": "e", "minexponent": 4}
 _TINY_RANGE = 1e-3  # Below this share of the values' size, a range needs more than float32.
@@ -60,7 +62,7 @@ def labelled_axis(
 ) -> Part:
     """An axis with `labels` at `places`, and no grid."""
     ticks = {"tickvals": list(places), "ticktext": list(labels)}
-    return axis(title, **ticks | {"showgrid": False, "zeroline": False} | options)
+    return axis(title, **ticks | {"showgrid": False, "zeroline": False, "ticks": ""} | options)
 
 
 def spanning(low: float, high: float) -> Part:
@@ -82,10 +84,10 @@ def finite_range(values: Array) -> tuple[float, float]:
 
 def colours(low: float, high: float, centre: float = 0.0) -> Part:
     """A colour scale from `low` to `high`: two hues if they are on both sides of `centre`."""
-    scale = _SEQUENTIAL
+    scale: Sequence[str] = SEQUENTIAL
     if low < centre < high:
         reach = max(centre - low, high - centre)
-        scale, low, high = _DIVERGING, centre - reach, centre + reach
+        scale, low, high = DIVERGING, centre - reach, centre + reach
     elif low == high:
         high = low + max(1, abs(low))
     bar = {"thickness": 8, "outlinewidth": 0, "xpad": 4, "ypad": 0, "nticks": 6}
@@ -129,20 +131,58 @@ def region(
     samples: range,
     channels: range,
     block: tuple[int, int] = (1, 1),
+    **more: Any,
 ) -> Part:
     """Tell the chart component which groups an area shows: channels along x, samples along y.
 
     Figures list these in `layout.meta.regions`. Hovering a group lights its `block` of
-    (samples, channels) in every region that holds it. An `x` of None is the full width. Markers
-    take part too, by carrying (sample, channel) as their `customdata`.
+    (samples, channels) in every region that holds it. An `x` of None is the full width.
+
+    `more` may hold `groups`, the (sample, channel) of each cell row by row, where `samples` and
+    `channels` only count rows and columns. With `values`, from `cell_values`, a click also picks a
+    value. A trace takes part through `picking`.
     """
     spans = {"samples": [samples.start, samples.stop], "channels": [channels.start, channels.stop]}
-    return {"x": x, "y": y, "block": block, **spans}
+    return {"x": x, "y": y, "block": block, **spans, **more}
+
+
+def cell_values(plane: Plane, gutter: float = 0.0) -> Part:
+    """Which value is where in a region's cells, which show `plane` inside a `gutter`."""
+    sides = {"down": plane.down[:2], "across": plane.across[:2]}
+    return {"first": plane.first, "gutter": gutter, **sides}
+
+
+def picking(*indices: Array | int) -> Part:
+    """Make a click pick the point under the tooltip, given its sample, channel and maybe value."""
+    picks = np.stack(np.broadcast_arrays(*indices), axis=-1)
+    return {"meta": "picks", "customdata": picks.astype(np.min_scalar_type(picks.max()))}
+
+
+def not_finite_cells(heatmap: Part, values: Array) -> list[Part]:
+    """A trace that colours those cells of `heatmap` whose `values` are NaN or infinite."""
+    if np.isfinite(values).all():
+        return []
+    grid = {key: heatmap[key] for key in ("type", "x", "y", "xgap", "ygap") if key in heatmap}
+    look = {"colorscale": [[0, NOT_FINITE], [1, NOT_FINITE]], "showscale": False}
+    z = np.where(np.isfinite(values), np.nan, 1).astype(np.float32)
+    return [grid | look | {"z": z, "hoverinfo": "skip"}]
 
 
 def cell_labels(columns: int, rows: int, texts: Iterable[str]) -> Part:
     """What the chart component needs to fit `texts` into a grid of cells: `meta.labels`."""
     return {"columns": columns, "rows": rows, "characters": max(map(len, texts))}
+
+
+def glide_frame(spec: Figure) -> Part:
+    """What the chart component takes from `spec` when it plays through a figure's `meta.frames`.
+
+    All frames must have the same traces. Their x values glide, and the rest changes at once.
+    """
+    x = [trace["x"] for trace in spec["data"]]
+    changing = ("text", "textposition", "marker")
+    rest = [{key: trace[key] for key in changing if key in trace} for trace in spec["data"]]
+    layout = {key: spec["layout"][key] for key in ("title", "xaxis", "annotations")}
+    return {"x": x, "data": rest, "layout": layout}
 
 
 def to_json(spec: Figure) -> str:

@@ -31,19 +31,21 @@ _IDLE = """() =>
   document.querySelector('[data-testid=stApp]')?.dataset.testScriptState == 'notRunning'
   && document.querySelector('[data-testid=stMain] :is(h3, [data-testid=stAlert])')
   && !document.querySelector('[data-testid=stSkeleton], .instnorm-charts:empty')
-  && [...document.querySelectorAll('.instnorm-panel')].every(panel => panel.dataset.draws)"""
+  && dispatchEvent(new Event('beforeprint'))
+  && !document.querySelector('.instnorm-panel.stale')"""
 
 
 @contextmanager
-def serve(*flags, command=(*STREAMLIT, str(ROOT / "app.py")), **options):
+def serve(*flags, command=(*STREAMLIT, str(ROOT / "app.py")), port=0, **options):
     """Start a server from an empty folder, and yield its process, with its address as `url`."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    if not port:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
     command = [*command, *flags, f"--server.port={port}", "--server.headless=true"]
     with tempfile.TemporaryDirectory() as folder:
         server = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, **options)
-        server.url = f"http://127.0.0.1:{port}"
+        server.url, server.port = f"http://127.0.0.1:{port}", port
         try:
             _wait_for(server)
             yield server
@@ -72,7 +74,10 @@ def chromium():
 
 
 def settle(page):
-    """Wait until the script has finished and every chart is drawn."""
+    """Wait until the script has finished and every chart is drawn.
+
+    Charts out of view wait until they are scrolled to or printed, so this pretends to print.
+    """
     for _ in range(2):
         page.wait_for_timeout(250)
         page.wait_for_function(_IDLE, timeout=120_000)

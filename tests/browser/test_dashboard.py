@@ -75,10 +75,10 @@ def test_a_click_picks_a_value_and_the_pick_follows(visit):
 
 def test_the_keyboard_reaches_any_of_thousands_of_groups(visit):
     page = visit("/?N=64&C=512")
-    expect(page.get_by_text("Showing 24 of 32,768 groups")).to_be_visible()
+    expect(page.get_by_text("Showing groups 1 to 256 of 32,768")).to_be_visible()
     enter(page, "Pick n", 63)
     enter(page, "Pick c", 511)
-    expect(panel(page, "Before").get_by_text("c=511")).to_be_visible()
+    expect(panel(page, "Before").get_by_text("n=63, c=496")).to_be_visible()
     enter(page, "C", 3)
     expect(page.get_by_text("x[63, 2, 0, 0]")).to_be_visible()
     expect(page).to_have_url(re.compile(r"channel=2\b"))

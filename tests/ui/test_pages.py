@@ -82,4 +82,4 @@ def test_the_table_lists_every_group(open_page):
 
 def test_distributions_says_where_eps_matters(open_page):
     shown = text(open_page("distributions", data="constant channels"))
-    assert "ε holds the variance under 0.99 in 4 of 6 groups: n=0, c=0 ends at 0." in shown
+    assert "ε holds the variance under 0.99 in 2 of 6 groups: n=0, c=1 has σ² =" in shown

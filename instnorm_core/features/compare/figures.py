@@ -20,6 +20,7 @@ from instnorm_core.plotting.style import (
     Figure,
     Part,
     axis,
+    cell_values,
     colours,
     compact,
     figure,
@@ -33,6 +34,7 @@ from instnorm_core.plotting.style import (
 from instnorm_core.wording import count, number
 
 PICTURE_VALUES = 5_000
+SEAM_VALUES = 6_400
 PICTURE_WIDTH = 165  # Pixels: four fit beside the sidebar of a laptop, and two across a phone.
 _COLOURS = dict(zip(("instance", "batch", "layer", "group"), PALETTE, strict=False))
 _MARGIN = {"l": 30, "r": 2, "t": 70, "b": 22}
@@ -45,7 +47,7 @@ _MOVED = [[0, "#FBE3B3"], [0.5, "#F0A04B"], [1, "#B2382B"]]
 def norm_pictures(comparison: Comparison) -> list[Figure]:
     """Each norm's output, framed by what shares statistics. Its histogram is the colour key."""
     thumbnails, outcomes = comparison.thumbnails, comparison.outcomes
-    layout = thumbnails.window.layout
+    layout, window = thumbnails.layout, thumbnails.window
     scale = _shared_colours([outcome.drawn for outcome in outcomes])
     reach = finite_range(np.concatenate([outcome.histogram.edges for outcome in outcomes]))
 
@@ -56,10 +58,10 @@ def norm_pictures(comparison: Comparison) -> list[Figure]:
         distribution = steps(counted.edges, counted.counts, NEUTRAL) | below
         # No label on hover: it would cover the block that lights up.
         silent = {"hovertemplate": "", "hoverinfo": "skip"}
-        values = sheet_heatmap(thumbnails, outcome.drawn, None) | silent
-        frame = _blocks(thumbnails.window, norm)
+        values = sheet_heatmap(outcome.drawn, window.channels, window.samples.start, silent | scale)
+        frame = _blocks(window, norm)
         frame["yaxis"]["domain"] = [0.33, 1]
-        frame["meta"]["values"] = True
+        frame["meta"]["regions"][0]["values"] = cell_values(thumbnails.plane, GUTTER)
         return _captioned(
             norm,
             [
@@ -67,7 +69,7 @@ def norm_pictures(comparison: Comparison) -> list[Figure]:
                 f"{count(norm.statistics(layout), 'pair')} of μ and σ²",
                 f"{norm.values_each(layout):,} values behind each",
             ],
-            [values | scale, distribution],
+            [*values, distribution],
             height=400,
             margin=frame.pop("margin") | {"t": 86, "b": 38},
             xaxis2=axis("output y", anchor="y2", **spanning(*reach), nticks=6, tickangle=0),
@@ -155,17 +157,17 @@ def shrinking_chart(shrinking: Shrinking) -> Figure:
 
 def seam_figures(seams: Seams) -> list[Figure]:
     """One group normalized whole, in tiles, and the difference; then every norm's change."""
-    thumbnails, window = seams.thumbnails, seams.thumbnails.window
+    thumbnails = seams.thumbnails
     with np.errstate(all="ignore"):
         difference = seams.tiled - seams.whole
     outputs = _shared_colours([seams.whole, seams.tiled])
     reach = finite_range(np.array([seams.whole, seams.tiled]))
-    name = group_name(window.layout, window.groups[0])
+    name = group_name(thumbnails.layout, thumbnails.groups[0])
 
     def picture(title: str, fact: str, values: Array, scale: Part, **limits: Any) -> Figure:
-        if window.layout.dims == 1:
-            places = np.array(thumbnails.kept[-1])
-            trace = line(places, compact(values.ravel()), _COLOURS["instance"], 1.5)
+        if thumbnails.layout.dims == 1:
+            places = thumbnails.places.ravel()
+            traces = [line(places, compact(values.ravel()), _COLOURS["instance"], 1.5)]
             borders = [part.start - 0.5 for part in seams.cuts[0][1:]]
             frame = {
                 "xaxis": axis(nticks=4, showgrid=False, zeroline=False, tickangle=0),
@@ -175,14 +177,14 @@ def seam_figures(seams: Seams) -> list[Figure]:
             }
         else:
             key = {"orientation": "h", "y": -0.03, "yanchor": "top", "nticks": 5, "tickangle": 0}
-            trace = sheet_heatmap(thumbnails, values, None) | scale
-            trace |= {"showscale": True, "colorbar": scale["colorbar"] | key}
+            bar = {"showscale": True, "colorbar": scale["colorbar"] | key}
+            traces = sheet_heatmap(values, range(1), 0, scale | bar)
             frame = {
                 "xaxis": {"visible": False},
                 "yaxis": {"visible": False, "autorange": "reversed"},
                 "margin": {"l": 4, "r": 4, "t": 54, "b": 40},
             }
-        return _captioned(title, [fact], [trace], height=270, **frame)
+        return _captioned(title, [fact], traces, height=270, **frame)
 
     bars = {
         "type": "bar",

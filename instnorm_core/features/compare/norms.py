@@ -209,7 +209,7 @@ def compare(case: Case, norms: tuple[Norm, ...], thumbnails: Thumbnails) -> Comp
 
     def drawn(norm: Norm) -> Array:
         lines = norm_lines(case, norm, window_slices(thumbnails.window))
-        groups = np.arange(lines.scale.size).reshape(*lines.scale.shape, 1, 1, 1)
+        groups = np.arange(lines.scale.size).reshape(-1, 1, 1)
         return _flat(lines)(thumbnails.before, groups)
 
     outcomes = [Outcome(norm, drawn(norm), *_whole(case, norm)) for norm in norms]

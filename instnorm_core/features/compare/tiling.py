@@ -77,20 +77,19 @@ def cut(layout: Layout, per_axis: int) -> list[list[slice]]:
 
 def seams(case: Case, norms: tuple[Norm, ...], thumbnails: Thumbnails, per_axis: int) -> Seams:
     """Normalize in tiles, as sliding-window inference does. `thumbnails` draws one group."""
-    cuts, (group,) = cut(case.layout, per_axis), thumbnails.window.groups
+    cuts, (group,) = cut(case.layout, per_axis), thumbnails.groups
     sample, channel = divmod(group, case.layout.channels)
     where = slice(sample, sample + 1), slice(channel, channel + 1)
-    kept = thumbnails.kept[-case.layout.dims :]
-    x = thumbnails.before.reshape([len(axis) for axis in kept])
+    x, index = thumbnails.before, np.unravel_index(thumbnails.places, case.layout.spatial)
     tiled = np.empty_like(x)
     for tile, stats in _group_tiles(case, group, per_axis):
-        axes = zip(tile, kept, strict=True)
-        inside = np.ix_(*([part.start <= i < part.stop for i in axis] for part, axis in axes))
+        axes = zip(tile, index, strict=True)
+        inside = np.all([(part.start <= i) & (i < part.stop) for part, i in axes], axis=0)
         tiled[inside] = lines_of(case, stats, where)(x[inside], 0)
     whole = norm_lines(case, INSTANCE, where)(thumbnails.before, 0)
     found = _tiling_distances(case, norms, per_axis)
     distances = {norm.name: distance for norm, distance in zip(norms, found, strict=True)}
-    return Seams(thumbnails, cuts, whole, tiled.reshape(whole.shape), distances, per_axis)
+    return Seams(thumbnails, cuts, whole, tiled, distances, per_axis)
 
 
 @remembered

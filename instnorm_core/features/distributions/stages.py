@@ -1,14 +1,17 @@
 """What normalization does to the values, a step at a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from instnorm_core.kernels.formats import Array
+from instnorm_core.kernels.formats import Array, as_floats
 from instnorm_core.measure.histograms import Histogram, histogram
 from instnorm_core.measure.lines import Lines
+from instnorm_core.measure.non_finite import NonFinite
 from instnorm_core.measure.sampling import evenly_spaced
 from instnorm_core.measure.statistics import beyond_range
+from instnorm_core.measure.thumbnails import extreme_places
 from instnorm_core.measure.window import Window, group_name
 from instnorm_core.norm.case import Case, remembered
 from instnorm_core.wording import count, number, span
@@ -32,15 +35,30 @@ def stage_lines(case: Case, stage: str) -> Lines:
     return Lines.normalizing(case.applied, case.eps, *affine)
 
 
+@dataclass(frozen=True)
+class Pooled(Histogram):
+    """All values together. If any lie beyond the bins, `extremes` says how far."""
+
+    extremes: tuple[float, float] = (np.nan, np.nan)
+
+
 @remembered
-def pooled(case: Case, stage: str) -> Histogram:
-    """All values together. The first and the last stage count the real input and output."""
+def pooled(case: Case, stage: str) -> Pooled:
+    """All values at `stage`. The first and the last stage count the real input and output."""
+    lines = stage_lines(case, stage)
     if stage in ("raw", "affine"):
-        return histogram(case.x if stage == "raw" else case.y)
-    return histogram(case.x, stage_lines(case, stage))
+        counted = histogram(case.x if stage == "raw" else case.y)
+    else:
+        counted = histogram(case.x, lines)
+    if not counted.below + counted.above:
+        return Pooled(**vars(counted))
+    ends = lines(_extremes(case, range(case.layout.groups)), np.arange(case.layout.groups)[:, None])
+    ends = ends[np.isfinite(ends)]
+    return Pooled(**vars(counted), extremes=(ends.min(initial=np.inf), ends.max(initial=-np.inf)))
 
 
 def pooled_sentence(before: Histogram, after: Histogram) -> str:
+    """How many values the histograms `before` and `after` count, and what their bins leave out."""
     sentences = [
         f"All {before.total:,} values are counted.",
         before.omission and f"Before: {before.omission}.",
@@ -52,17 +70,33 @@ def pooled_sentence(before: Histogram, after: Histogram) -> str:
 
 @dataclass(frozen=True)
 class Ridges:
-    """The distribution of each group in a window: bin edges and counts."""
+    """The distribution of each group in a window: bin edges and counts.
+
+    `outliers` has each group's two extremes, with NaN for one that lies within the bins.
+    `spoiled` says how many values of each group are NaN or infinite, in words.
+    """
 
     window: Window
     edges: list[Array]
     counts: list[Array]
+    outliers: Array
+    spoiled: list[str]
     left_out: int
 
     @property
     def omission(self) -> str:
-        tails = f" Not drawn: {count(self.left_out, 'value')} far out in these groups' tails."
+        tails = (
+            f" The ridges leave out {count(self.left_out, 'outlier')}, and a number gives the"
+            " furthest on each side."
+        )
         return (self.window.omission + (tails if self.left_out else "")).strip()
+
+
+@remembered
+def _extremes(case: Case, groups: Sequence[int]) -> Array:
+    """The smallest and the largest finite input of each of `groups`, as two columns."""
+    rows, chosen = case.rows(case.x), np.array(groups)
+    return as_floats(rows[chosen[:, None], extreme_places(rows, chosen, 1)[:, 0, :2]])
 
 
 @remembered
@@ -72,17 +106,21 @@ def _raw_ridges(case: Case, window: Window) -> list[Histogram]:
 
 @remembered
 def ridges(case: Case, window: Window, stage: str) -> Ridges:
-    raw, lines = _raw_ridges(case, window), stage_lines(case, stage)
-    edges = []
-    for group, own in zip(window.groups, raw, strict=True):
+    """The groups of `window` at `stage`. They are binned once, and their bins move with them."""
+    raw, lines, groups = _raw_ridges(case, window), stage_lines(case, stage), window.groups
+    edges, spoiled = [], []
+    for group, own in zip(groups, raw, strict=True):
         # A constant group is a spike. Dividing its one bin by sqrt(eps) would invent a width.
         constant = case.stats.var[group] == 0
         edges.append(
             lines(np.full_like(own.edges, case.stats.mean[group]) if constant else own.edges, group)
         )
-    return Ridges(
-        window, edges, [own.counts for own in raw], sum(own.below + own.above for own in raw)
-    )
+        found = NonFinite(own.nan, own.infinite)
+        spoiled.append(str(found or "") if np.isfinite(edges[-1]).any() else "all NaN")
+    beyond = np.array([(own.below, own.above) for own in raw])
+    outliers = np.where(beyond, _extremes(case, tuple(groups)) if beyond.any() else 0, np.nan)
+    moved = lines(outliers, np.array(groups)[:, None])
+    return Ridges(window, edges, [own.counts for own in raw], moved, spoiled, int(beyond.sum()))
 
 
 @dataclass(frozen=True)
@@ -132,21 +170,29 @@ def eps_effect(case: Case, window: Window) -> EpsEffect:
     var = case.applied.var
     with np.errstate(all="ignore"):
         kept = np.where(var == 0, 0, 1 / (1 + case.eps / var))
-    held = int((kept < HELD_BELOW).sum())
-    lowest = int(np.argmin(np.nan_to_num(kept, nan=2)))
-    if np.isnan(kept[lowest]):
-        sentence = "No group has a variance to compare with ε."
-    elif case.running:
-        sentence = f"Here σ² is the running variance, and ε matters in {count(held, 'group')}."
-    elif held:
-        cause = "ε holds the variance" if case.eps else "Having no spread keeps the variance"
+    constant, varying = int((var == 0).sum()), np.where(var > 0, kept, np.nan)
+    held = int((varying < HELD_BELOW).sum())
+    lowest = int(np.argmin(np.nan_to_num(varying, nan=2)))
+    if case.running:
         sentence = (
-            f"{cause} under {HELD_BELOW} in {held:,} of {count(len(var), 'group')}: "
-            f"{group_name(case.layout, lowest)} ends at {number(kept[lowest])}."
+            f"Here σ² is the running variance, and ε matters in {count(held + constant, 'group')}."
+        )
+    elif np.isnan(varying[lowest]):
+        sentence = "No group has a spread to compare with ε."
+    elif held:
+        sentence = (
+            f"ε holds the variance under {HELD_BELOW} in {held:,} of {count(len(var), 'group')}: "
+            f"{group_name(case.layout, lowest)} has σ² = {number(var[lowest])}, "
+            f"and ends at {number(kept[lowest])}."
         )
     else:
         shortfall = number(1 - kept[lowest], 2)
-        sentence = f"ε hardly matters here: every output variance is within {shortfall} of 1."
+        sentence = f"ε hardly matters here: it lowers no variance by more than {shortfall}."
+    if constant and not case.running:
+        sentence += (
+            f" {count(constant, 'group')} {'is' if constant == 1 else 'are'} constant: σ² = 0"
+            " before and after, whatever ε is."
+        )
     groups = np.union1d(_some_groups(window), [lowest])
     return EpsEffect(
         groups, var[groups], kept[groups], case.eps, bool(case.running), held, sentence

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from instnorm_core.features.groups.order import spoiled_groups
 from instnorm_core.measure.maps import GroupMap
+from instnorm_core.measure.non_finite import non_finite
 from instnorm_core.measure.statistics import beyond_range
 from instnorm_core.norm.case import Case, remembered
 from instnorm_core.wording import count, digits_for, number, span
@@ -33,5 +35,16 @@ def overview(case: Case) -> Overview:
             sentence = f"The mean is {number(means[0], digits)}, and σ is {number(stds[0])}."
     sentence += beyond_range(case)
     if spoiled:
-        sentence += f" A NaN or an infinity spoils {count(spoiled, 'group')}, left blank."
+        sentence += f" A NaN or an infinity spoils {count(spoiled, 'group')}, in magenta."
     return Overview(GroupMap.of(case.layout, mean), GroupMap.of(case.layout, std), sentence.strip())
+
+
+@remembered
+def spoilage(case: Case) -> str:
+    """A sentence that counts the NaN and infinite values, if there are any."""
+    if not (groups := len(spoiled_groups(case))):
+        return ""
+    return (
+        f"The input has {non_finite(case.x)}. "
+        f"The output has {non_finite(case.y)}, in {count(groups, 'group')}."
+    )

@@ -19,7 +19,7 @@ from instnorm_core.features.compare.norms import (
     four_norms,
     norm_output,
 )
-from instnorm_core.measure.thumbnails import thumbnails
+from instnorm_core.measure.thumbnails import window_thumbnails
 from instnorm_core.measure.window import Pick, Window
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.normalization import Stats
@@ -61,7 +61,7 @@ def rms(values, axis=None):
 
 
 def drawn(case, pick=None, budget=24):
-    return thumbnails(case, Window.around(case.layout, pick or Pick(), budget), 10_000)
+    return window_thumbnails(case, Window.around(case.layout, pick or Pick(), budget), 10_000)
 
 
 @pytest.mark.parametrize(("shape", "batched"), [*LAYOUTS, ((3, 12, 5), True), ((1, 1, 2), True)])
@@ -123,7 +123,7 @@ def test_the_comparison_draws_and_counts_the_real_outputs():
     where = np.ix_(shown.window.samples, shown.window.channels)
     for outcome in compare(case, four_norms(case.layout, GROUPS), shown).outcomes:
         theirs, counted = in_torch(outcome.norm.name, case), outcome.histogram
-        np.testing.assert_allclose(outcome.drawn[:, :, 0], theirs[where], atol=1e-12)
+        np.testing.assert_allclose(outcome.drawn, theirs[where].reshape(-1, 4, 5), atol=1e-12)
         assert counted.counts.tolist() == np.histogram(theirs, counted.edges)[0].tolist()
         assert counted.counts.sum() + counted.below + counted.above == theirs.size
         assert outcome.from_instance == pytest.approx(rms(theirs - in_torch("instance", case)))
@@ -231,8 +231,9 @@ def test_tiling(shape, pieces, device, monkeypatch):
             tiled[..., *tile] = in_torch(name, case, case.x[..., *tile])
         assert distance == pytest.approx(rms(tiled - whole), rel=1e-5)
         if name == "instance":
-            np.testing.assert_allclose(seams.tiled.ravel(), tiled[3, 4].ravel(), atol=1e-5)
-            np.testing.assert_allclose(seams.whole.ravel(), whole[3, 4].ravel(), atol=1e-5)
+            places = seams.thumbnails.places
+            np.testing.assert_allclose(seams.tiled, tiled[3, 4].ravel()[places], atol=1e-5)
+            np.testing.assert_allclose(seams.whole, whole[3, 4].ravel()[places], atol=1e-5)
 
 
 def test_fewer_tiles_than_asked_for_are_explained():

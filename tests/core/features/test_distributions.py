@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from instnorm_core.features.distributions.figures import eps_chart, ridgeline_pair
 from instnorm_core.features.distributions.stages import STAGES, collapse, eps_effect, pooled, ridges
 from instnorm_core.measure.histograms import histogram
 from instnorm_core.measure.window import Pick, Window
@@ -74,3 +75,39 @@ def test_eps_holds_the_variance_of_a_narrow_group():
     effect = eps_effect(case, whole(case))
     assert effect.held == 1
     assert effect.kept[0] == pytest.approx(0.84515**2, rel=1e-4)
+
+
+def test_a_constant_group_is_not_blamed_on_eps():
+    case = Case.of(np.array([[[3, 3], [0, 0.01], [0, 10]]]))
+    effect = eps_effect(case, whole(case))
+    assert "in 1 of 3 groups: n=0, c=1 has σ² = 2.5e-5" in effect.sentence
+    assert "1 group is constant: σ² = 0" in effect.sentence
+    assert eps_chart(effect, case.layout)["data"][-1]["text"] == ["0", "2.5e-5", "25"]
+
+
+@pytest.mark.parametrize("stage", ["raw", "affine"])
+def test_the_extremes_of_outliers_are_given(stage, device):
+    x = normal(1, 2, 5000)
+    x[0, 0, :3], x[0, 1, 9] = torch.tensor([-75, -40, 90]), 63
+    case = Case.of(x.to(device), weight=[1, -2])
+    values = floats(case.x if stage == "raw" else case.y)[0]
+    assert pooled(case, stage).extremes == pytest.approx((values.min(), values.max()), rel=1e-5)
+    expected = [[values[0].min(), values[0].max()], [np.nan, values[1, 9]]]
+    np.testing.assert_allclose(ridges(case, whole(case), stage).outliers, expected, rtol=1e-5)
+
+
+def test_ridges_name_nan_and_infinity():
+    x = normal(1, 2, 50)
+    x[0, 1, :2] = torch.tensor([np.nan, np.inf])
+    case = Case.of(x)
+    assert ridges(case, whole(case), "raw").spoiled == ["", "1 NaN value and 1 infinite value"]
+    assert ridges(case, whole(case), "scaled").spoiled == ["", "all NaN"]
+
+
+def test_every_frame_of_play_has_one_axis_that_holds_it():
+    case = Case.of(normal(2, 3, 99) * 30 + 500, bias=[-9, 0, 9])
+    stages = {stage: ridges(case, whole(case), stage) for stage in STAGES}
+    frames = ridgeline_pair(stages, "scaled")[1]["layout"]["meta"]["frames"]
+    [(low, high)] = {tuple(f["layout"]["xaxis"]["autorangeoptions"].values()) for f in frames}
+    x = np.array([np.concatenate(frame["x"]) for frame in frames])
+    assert low < np.nanmin(x) < np.nanmax(x) < high

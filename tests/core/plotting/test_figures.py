@@ -7,22 +7,23 @@ import plotly.graph_objects as go
 import pytest
 import torch
 
+from instnorm_core.data.files import Geometry
 from instnorm_core.features.distributions import stages as distributions
 from instnorm_core.features.distributions.figures import (
     collapse_chart,
     eps_chart,
     pooled_histogram,
-    ridgelines,
+    ridgeline_pair,
 )
+from instnorm_core.features.groups.picked import picked_figures
+from instnorm_core.features.groups.sheet import sheet, sheet_figures
 from instnorm_core.features.groups.statistics import overview
 from instnorm_core.features.match.agreement import agreement
 from instnorm_core.features.match.figures import sweep_chart
 from instnorm_core.features.match.sweep import sweep
-from instnorm_core.measure.thumbnails import thumbnails
 from instnorm_core.measure.window import Pick, Window
 from instnorm_core.norm.case import Case
 from instnorm_core.plotting.maps import group_map
-from instnorm_core.plotting.sheet import GRID_VALUES, sheet_figures
 from instnorm_core.plotting.style import OURS, compact, to_json
 from tests.support import normal
 
@@ -38,19 +39,25 @@ DATA = {
 }
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 2), (2, 3, 4, 4), (9, 70, 3, 5, 6)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 2), (2, 3, 4, 4), (9, 70, 3, 5, 6), (1, 2, 3000), (1, 2, 420, 30)]
+)
 @pytest.mark.parametrize("data", DATA)
 def test_every_figure_is_valid_plotly_and_strict_json(shape, data):
     case = Case.of(DATA[data](normal(*shape)))
     window = Window.around(case.layout, Pick())
+    scan = Geometry("LAS"[: case.layout.dims], (1.0, 2.0, 3.0)[: case.layout.dims])
     figures = [
-        *sheet_figures(thumbnails(case, window, GRID_VALUES), Pick()),
+        *sheet_figures(sheet(case, Pick(), "std"))[0],
+        *sheet_figures(sheet(case, Pick()), shared=False)[0],
+        *picked_figures(case, Pick())[0],
+        *picked_figures(case, Pick(), scan, shared=False)[0],
+        *picked_figures(case, Pick(), scan)[0],
         group_map("Mean", overview(case).mean),
         group_map("Std", overview(case).std),
         group_map("Error", agreement(case).error_map, from_zero=True),
-        *(
-            ridgelines("R", distributions.ridges(case, window, stage), "x")
-            for stage in ("raw", "affine")
+        *ridgeline_pair(
+            {s: distributions.ridges(case, window, s) for s in ("raw", "affine")}, "affine"
         ),
         *(
             pooled_histogram("P", distributions.pooled(case, stage), "x", OURS)
