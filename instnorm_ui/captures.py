@@ -10,8 +10,9 @@ import streamlit as st
 
 from instnorm_core.data.files import Loaded
 from instnorm_core.errors import InstNormError
-from instnorm_core.features.layers.comparison import RunComparison, compare_runs
+from instnorm_core.features.layers.comparison import compare_runs
 from instnorm_core.features.layers.examples import EXAMPLES
+from instnorm_core.features.layers.result import RunComparison
 from instnorm_core.models.builtin import PHOTO, builtin_capture
 from instnorm_core.models.capture import Capture, load_capture
 from instnorm_core.models.capture_file import capture_bytes

@@ -76,7 +76,7 @@ def write(run: Run, path: str | PathLike[str]) -> None:
     layers, outputs_lost = len(run.calls) - len(kept.calls), _outputs(run) - _outputs(kept)
     if layers or outputs_lost:
         lost = count(outputs_lost, "output") + f" and {count(layers, 'GroupNorm')}" * bool(layers)
-        warnings.warn(f"To fit in 2 GiB, {path} leaves out {lost}. {_HOW_TO_SHRINK}", stacklevel=3)
+        warnings.warn(f"To fit in a file, {path} leaves out {lost}. {_HOW_TO_SHRINK}", stacklevel=3)
 
 
 def read(file: BinaryIO) -> Run:
@@ -149,11 +149,17 @@ def _fitted(run: Run) -> Run:
     calls = [replace(call, output=None) for call in run.calls]
     plain = [call for call in calls if not call.groups]
     left_out = dict(run.left_out)
-    if plain and sum(map(_call_bytes, calls)) + len(json.dumps(left_out)) > MAX_BYTES:
+    too_large = any(call.input.numel() > MAX_VALUES for call in calls)
+    if plain and (
+        too_large or sum(map(_call_bytes, calls)) + len(json.dumps(left_out)) > MAX_BYTES
+    ):
         left_out |= {call.name: "It didn't fit in the file." for call in calls if call.groups}
         calls = plain
     size = sum(map(_call_bytes, calls)) + len(json.dumps(left_out))
     largest = max(calls, key=lambda call: call.input.nbytes)
+    for call in calls:
+        with as_message(f"Layer {call.name}:"):
+            require_within_limit(call.input.shape)
     _require_fit(size, f"Its largest layer is {largest.name}. {_HOW_TO_SHRINK}")
 
     def fits(*tensors: Tensor) -> bool:

@@ -12,7 +12,7 @@ from torch import Tensor
 from instnorm_core.errors import InstNormError
 from instnorm_core.norm.inputs import float_tensor
 from instnorm_core.norm.layer import Layer
-from instnorm_core.norm.layout import Layout, layout_of, require_within_limit
+from instnorm_core.norm.layout import Layout, layout_of
 from instnorm_core.wording import listed
 
 # Where |β| is more than this many times |γ|, undoing the two leaves noise that looks like a fault.
@@ -75,7 +75,6 @@ class Call:
         """The same call with float64 parameters, provided that its parts fit together."""
         layout_of(self.input.shape, self.layer.batched)
         layout = self.layout
-        require_within_limit(layout.shape)
         if not float_tensor(self.input).numel():
             raise InstNormError(f"An input needs values, but {layout} is empty.")
         if self.output is not None and float_tensor(self.output).shape != self.input.shape:

@@ -24,7 +24,7 @@ from instnorm_core.wording import listed, number
 
 Place = Literal["before", "inside", "after"]
 
-# The steps between two norms may multiply an error by this much. Correct networks stay far below.
+# The steps between two norms may multiply an error by this much before that counts as a fault.
 MOST_GROWTH = 16
 # Runs that differ by this share of their values don't agree, even if only rounding took them there.
 MOST_DRIFT = 0.2
@@ -40,7 +40,7 @@ class Drift:
 
     @property
     def floor(self) -> float:
-        """Any stretch of a correct network keeps about two thirds of the format's digits."""
+        """The error that leaves two thirds of the format's digits, as correct steps usually do."""
         return float(2 * torch.finfo(self.precision).eps ** (2 / 3))
 
     @property
@@ -115,7 +115,7 @@ def judge(pair: Pair, drift: Drift | None, precision: torch.dtype) -> LayerCompa
             output = math.nan  # One run applies it after the layer, so the outputs don't compare.
     non_finite = found.non_finite or not np.isfinite(expected.own.mean).all()
     numbers = inherited, own, output, *moved_statistics(expected, got)
-    result = LayerComparison(pair, got.call, same_size, *numbers, non_finite)
+    result = LayerComparison(pair, _judged(pair, got.call), same_size, *numbers, non_finite)
     if faulty:
         causes, explanation = _explain(pair, expected, got)
         result = replace(result, where="inside", causes=causes, explanation=explanation)
@@ -148,6 +148,14 @@ def _references(pair: Pair) -> tuple[Reference, Reference]:
     )
 
 
+def _judged(pair: Pair, call: Call) -> Call:
+    """The call without its output, if that wasn't recorded or would mislead a diagnosis."""
+    recorded = pair.expected.output is not None and pair.got.output is not None
+    # Regrouping a GroupNorm's output undoes the expected γ and β, in the expected groups.
+    regroups = call.channels_per_group == 1 or _changed_settings(pair).keys() <= {"eps"}
+    return call if recorded and regroups else replace(call, output=None)
+
+
 def _computed_parameters(pair: Pair) -> dict[str, list[Any]]:
     """Both runs' γ, and β, where either computes it for each sample, as AdaIN does.
 
@@ -165,7 +173,7 @@ def _explain(pair: Pair, expected: Reference, got: Reference) -> tuple[tuple[str
     changed = _changed_settings(pair)
     recorded = tuple(changed), " ".join(changed.values())
     if changed and got.call.channels_per_group > 1:
-        return recorded  # The wrong γ or groups would make a GroupNorm's regrouped output mislead.
+        return recorded  # With another γ or other groups, the regrouped output would mislead.
     verdict, causes, sentence = _diagnosed(got.call)
     if not expected.holds:  # What both runs do alike isn't why they differ.
         theirs = _diagnosed(expected.call)
@@ -214,6 +222,7 @@ def _changed_settings(pair: Pair) -> dict[str, str]:
 
 def _amplified(found: LayerErrors) -> str:
     return (
-        f"No step is wrong, but rounding has grown to {number(found.output, 2)} of its output's "
-        f"size, from {number(found.inherited, 2)} of its input's."
+        "Its arithmetic is right, but it amplifies a difference that rounding explains: from "
+        f"{number(100 * found.inherited, 2)}% of its input to {number(100 * found.output, 2)}% of "
+        "its output."
     )

@@ -186,6 +186,7 @@ def test_captures_without_outputs_are_compared_by_their_settings():
     result = compare_runs(run(network()), without_outputs(run(port)))
     assert answer(result) == AGREES
     assert "holds no output" in result.sentence
+    assert result.layers[0].judged.output is None  # Or Diagnose would take it for a recorded one.
     port[5].eps = 1e-2
     result = compare_runs(without_outputs(run(network())), run(port))
     assert answer(result) == (False, "5", "inside", ("eps",))
@@ -195,7 +196,8 @@ def test_values_that_are_not_finite_are_named():
     x = X.clone()
     x[0, 0, 0, 0] = torch.nan
     norm = nn.InstanceNorm2d(4)
-    assert "NaN or infinite values in InstanceNorm2d" in repr(compare_runs(*[run(norm, x)] * 2))
+    both = compare_runs(*[run(norm, x)] * 2)
+    assert "NaN or infinite values in InstanceNorm2d and the models' outputs" in repr(both)
     assert answer(compare_runs(run(norm), run(norm, x)))[::2] == (False, "before")
 
 

@@ -162,6 +162,13 @@ def test_a_file_written_by_the_first_release_opens_whole(reopened):
     assert len(captured.table()) == 3
 
 
+def test_a_group_norm_too_large_for_a_file_does_not_keep_the_rest_from_being_saved(reopened):
+    large = Call("large", torch.zeros(1).half().expand(1, 2, 2**27 + 1), Layer(), groups=1)
+    with pytest.warns(UserWarning, match="1 GroupNorm"):
+        opened = reopened(Capture((large, Call("small", X, Layer()))))
+    assert (names(opened), list(opened.left_out)) == (["small"], ["large"])
+
+
 def test_version_1_may_use_the_names_that_version_2_took():
     content = version_1(lambda _, entries: entries[0].update(groups="mine", channels_last=True))
     assert not load_capture(io.BytesIO(content)).calls[0].channels_last
