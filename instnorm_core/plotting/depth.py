@@ -100,12 +100,12 @@ class DepthChart:
             labels = [escape(shortened(name, _LABEL_CHARACTERS), False) for name in self.names]
             across = axis(tickvals=[*range(layers)], ticktext=labels, tickangle=-40)
         ticks = {"tickvals": [*self._ticks], "ticktext": [*self._ticks.values()]}
-        legend = {"orientation": "h", "xref": "container", "x": 0, "y": 1, "yanchor": "bottom"}
+        legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"}
         return figure(
             title,
             self.traces,
-            height=300,
-            margin=MARGIN | {"l": 64, "t": 52, "b": 72 if layers <= _MOST_LABELLED else 42},
+            height=310,
+            margin=MARGIN | {"l": 64, "t": 64, "b": 72 if layers <= _MOST_LABELLED else 42},
             showlegend=True,
             legend=legend | {"font": {"size": 11}},
             xaxis=across | {"range": x, "showgrid": False, "zeroline": False},
