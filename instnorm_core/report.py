@@ -14,7 +14,7 @@ from instnorm_core.features.distributions.figures import (
 )
 from instnorm_core.features.groups.figures import statistics_maps
 from instnorm_core.features.groups.sheet import sheet, sheet_figures
-from instnorm_core.features.groups.statistics import overview
+from instnorm_core.features.groups.statistics import overview, spoilage
 from instnorm_core.features.match.agreement import agreement
 from instnorm_core.kernels.formats import Array
 from instnorm_core.markup import plain
@@ -71,7 +71,7 @@ def _rows(case: Case) -> list[_Row]:
         distributions.eps_effect(case, window),
     )
     return [
-        _Row("Groups", ("before", "after"), pictures, [remarks]),
+        _Row("Groups", ("before", "after"), pictures, [remarks, spoilage(case)]),
         _Row(
             "",
             ("mean", "std"),

@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from instnorm_core.kernels.chunks import in_threads, row_blocks
 from instnorm_core.kernels.compiler import kernel
-from instnorm_core.kernels.formats import Array, as_floats, stored, widen
+from instnorm_core.kernels.formats import Array, as_floats, as_tensor, stored, widen
 from instnorm_core.measure.planes import Plane, planes, stacked
 from instnorm_core.measure.window import Window
 from instnorm_core.norm.case import Case, remembered
@@ -105,8 +104,8 @@ def thumbnails(
     def shown(tensor: Tensor) -> Array:
         if case.layout.dims > 1 and (height, width) != plane.shape:
             return _averaged(case.rows(tensor), chosen, plane, height, width)
-        flat = chosen[:, None, None] * case.layout.group_size + places
-        return as_floats(tensor.take(torch.from_numpy(flat).to(tensor.device)))
+        values, at = _on_host(case.rows(tensor), chosen)
+        return as_floats(as_tensor(values[at[:, None, None], places], tensor.dtype))
 
     return Thumbnails(case.layout, groups, plane, places, shown(case.x), shown(case.y))
 
@@ -117,14 +116,22 @@ def extreme_places(rows: Tensor, groups: Array, stretches: int) -> Array:
     They are those of its smallest and its largest finite value, and of its first other value. The
     result is (groups, stretches, 3). Where every value is finite, the third place is -1.
     """
-    values, found = stored(rows), np.empty((len(groups), stretches, 3), np.int64)
+    values, groups = _on_host(rows, groups)
+    found = np.empty((len(groups), stretches, 3), np.int64)
     blocks = row_blocks(len(groups), rows.shape[1])
     in_threads(lambda block: _find_extremes(values, groups[block], found[block]), blocks)
     return found
 
 
+def _on_host(rows: Tensor, groups: Array) -> tuple[Array, Array]:
+    """The run of `rows` that holds `groups`, and their places in it. A GPU sends only that run."""
+    first = groups.min()
+    return stored(rows[first : groups.max() + 1]), groups - first
+
+
 def _averaged(rows: Tensor, groups: Array, plane: Plane, height: int, width: int) -> Array:
-    values, means = stored(rows), np.empty((len(groups), height, width))
+    values, groups = _on_host(rows, groups)
+    means = np.empty((len(groups), height, width))
     steps = plane.first, *plane.shape, plane.down.stride, plane.across.stride
     blocks = row_blocks(len(groups), math.prod(plane.shape))
     in_threads(lambda block: _average(values, groups[block], steps, means[block]), blocks)

@@ -142,10 +142,10 @@ class ColourScale:
 
 
 def png(pixels: Array, colours: Sequence[str]) -> bytes:
-    """An image whose `pixels` are BLANK, SPOILED, or one of `colours` from FIRST_COLOUR on."""
+    """An image of `pixels`: BLANK, SPOILED, or one of the hex `colours` from FIRST_COLOUR on."""
     image = Image.fromarray(pixels.astype(np.uint8))
-    palette = [ImageColor.getcolor(name, "RGBA") for name in ("#0000", NOT_FINITE, *colours)]
-    image.putpalette(np.array(palette, np.uint8).tobytes(), "RGBA")
+    palette = (name[1:].ljust(8, "F") for name in ("#00000000", NOT_FINITE, *colours))
+    image.putpalette(bytes.fromhex("".join(palette)), "RGBA")
     image.save(file := io.BytesIO(), "PNG", compress_level=2)
     return file.getvalue()
 

@@ -55,7 +55,7 @@ def test_a_scan_has_upright_slices_that_sliders_and_clicks_move(visit):
     page.get_by_role("slider", name="Slice along W").press("ArrowRight")
     expect(panel(page, "Group").first.get_by_text("W = 13 (axial)")).to_be_visible()
     # The file's first axis grows to the left, so the coronal slice's top left is its last voxel.
-    click(page, "Group n=0, c=0, before", 1, (66 + 82) / 16 + 1)
+    click(page, "Group n=0, c=0, before", 1, (66 + 82) / 15 + 1)
     picked(page, "0, 0, 32, 20, 24")
 
 

@@ -1,7 +1,5 @@
 """The picked group, large: an image, three slices through a volume, or a signal."""
 
-import math
-
 import numpy as np
 
 from instnorm_core.data.files import Geometry
@@ -40,9 +38,12 @@ from instnorm_core.plotting.style import (
 )
 from instnorm_core.wording import number
 
+Span = tuple[float, float]
+
 _SLICE_SIDE = 256  # Pixels: a volume's three slices share one picture.
 _FEW, _FEW_HEIGHT = 8, 240  # A group with so few rows is drawn only this many pixels tall.
-_SLIDERS = 20  # Pixels that a volume leaves free, so that its sliders are in view too.
+_VOLUME_HEIGHT = 380  # Pixels, which keep the sliders in view too.
+_LARGE_CELLS = 16  # With up to this many along a side, a box around one is easy to find.
 _SIGNAL_POINTS = 1_000
 _CLOSE_UP = 100  # Values on each side of the picked one, under a signal that is too long to show.
 _LABELLED_POINTS = 16
@@ -87,8 +88,10 @@ def _images(
     widths = np.array([plane.across.size * plane.across.spacing for plane in slices])
     heights = widths * [drawn_aspect(plane) for plane in slices]
     lefts, tops = np.zeros((2, len(slices)))
+    tallest = _FEW_HEIGHT if max(slices[0].shape) <= _FEW else PICTURE_SIDE
     if len(slices) > 1:
-        gap = (widths[1] + widths[2]) / 16  # Room for a slice's name above it.
+        tallest = _VOLUME_HEIGHT
+        gap = max(widths[1:].sum(), heights[:2].sum()) / 15  # Room for a slice's name above it.
         lefts[2], tops[:] = widths[1] + gap / 2, (2 * gap + heights[1:].max(), gap, gap)
     right, bottom = (lefts + widths).max(), (tops + heights).max()
     cells = sum(picture.size for picture in pictures)
@@ -121,16 +124,11 @@ def _images(
         {"range": (0, right), "visible": False},
         {"range": (bottom, 0), "visible": False},
         key=scale.key(),
-        tallest=_FEW_HEIGHT
-        if max(slices[0].shape) <= _FEW
-        else PICTURE_SIDE - _SLIDERS * (len(slices) > 1),
+        tallest=tallest,
         shapes=shapes,
         annotations=notes,
         meta=meta,
     )
-
-
-Span = tuple[float, float]
 
 
 def _heatmap(
@@ -149,7 +147,7 @@ def _mark(plane: Plane, value: int, x: Span, y: Span) -> list[Part]:
     row, column = plane.place(value)
     x0, x1 = np.interp([column, column + 1], [0, plane.across.size], x)
     y0, y1 = np.interp([row, row + 1], [0, plane.down.size], y)
-    if max(plane.shape) <= 16:
+    if max(plane.shape) <= _LARGE_CELLS:
         return [box(x0, x1, y0, y1, _INK)]
     across, down = (x0 + x1) / 2, (y0 + y1) / 2
     clear = max(x[1] - x[0], y[1] - y[0]) / 16  # The lines stop short, to hide nothing nearby.
@@ -182,37 +180,31 @@ def _signals(
     group, length = shown.groups[0], case.layout.group_size
     whole = np.union1d(shown.places, [pick.value])
     start = max(0, min(pick.value - _CLOSE_UP, length - 2 * _CLOSE_UP - 1))
-    views = [whole, np.arange(start, start + 2 * _CLOSE_UP + 1)] if shown.reduced else [whole]
+    views = {"": (whole, (0.0, 1.0))}  # By the suffix of their axes: places, and shares of height.
+    if shown.reduced:
+        close_up = np.arange(start, start + 2 * _CLOSE_UP + 1)
+        views = {"": (whole, (0.48, 1)), "2": (close_up, (0, 0.36))}
     sides = [
-        [as_floats(case.rows(tensor)[group, places]) for places in views]
+        [as_floats(case.rows(tensor)[group, places]) for places, _ in views.values()]
         for tensor in (case.x, case.y)
     ]
 
     def signal(title: str, curves: list[Array]) -> Figure:
-        traces, frame = [], {}
-        for i, (places, values) in enumerate(zip(views, curves, strict=True)):
-            low, high = finite_range(np.array([s[i] for s in sides]) if shared else values)
+        traces, axes = [], {}
+        steps = {"dtick": 1} if length <= _LABELLED_POINTS else {"tickformat": ",d", "nticks": 6}
+        for i, (name, (places, domain)) in enumerate(views.items()):
+            low, high = finite_range(np.array([side[i] for side in sides]) if shared else curves[i])
             room = (high / 2 - low / 2) / 4 or 1
-            on = {"xaxis": "x2", "yaxis": "y2"} if i else {}
-            traces += [trace | on for trace in _curve(places, values, pick, group, low, high)]
-            name, domain = "2" if i else "", [(0.48, 1), (0, 0.36)][i] if shown.reduced else (0, 1)
-            limits = {"minallowed": low - room, "maxallowed": high + room}
-            finite = math.isfinite(sum(limits.values()))
-            frame[f"yaxis{name}"] = axis(
-                domain=domain, **spanning(*limits.values()) if finite else {}
-            )
-            steps = (
-                {"dtick": 1} if length <= _LABELLED_POINTS else {"tickformat": ",d", "nticks": 6}
-            )
-            frame[f"xaxis{name}"] = axis(anchor=f"y{name}", showgrid=False, zeroline=False, **steps)
-        height, margin = 380 if shown.reduced else 240, MARGIN | {"b": 26}
-        layout = {"hovermode": "x", "hoverdistance": -1} if not shown.reduced else {}
-        return figure(title, traces, height=height, margin=margin, **frame | layout)
+            on = {"xaxis": f"x{name}", "yaxis": f"y{name}"}
+            traces += [trace | on for trace in _curve(places, curves[i], pick, group, low, high)]
+            limits = spanning(*np.nan_to_num([low - room, high + room]))
+            axes[f"yaxis{name}"] = axis(domain=domain, **limits)
+            axes[f"xaxis{name}"] = axis(anchor=f"y{name}", showgrid=False, zeroline=False, **steps)
+        height, margin = 100 + 140 * len(views), MARGIN | {"b": 26}
+        return figure(title, traces, height=height, margin=margin, hoverdistance=-1, **axes)
 
     said = f"{shown.omission} Below are all the values around the picked one." * shown.reduced
-    if not np.isfinite([side[0] for side in sides]).all():
-        said += " Magenta marks NaN and ∞."
-    return [signal(*each) for each in zip(titles, sides, strict=True)], said.strip()
+    return [signal(*each) for each in zip(titles, sides, strict=True)], said
 
 
 def _curve(

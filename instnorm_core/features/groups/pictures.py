@@ -39,8 +39,6 @@ def scale_remarks(scale: ColourScale, shown: Sequence[Thumbnails]) -> str:
         said.append(f"The scale is stretched between −{knee} and {knee}, so that both sides show.")
     if any(drawn_aspect(each.plane) != each.plane.aspect for each in shown):
         said.append("A picture this thin is drawn wider than it is.")
-    if not all(np.isfinite([each.before, each.after]).all() for each in shown):
-        said.append("Magenta marks NaN and ∞.")
     return " ".join(said)
 
 

@@ -47,8 +47,12 @@ from instnorm_core.plotting.style import (
 from instnorm_core.wording import number, span
 
 PAGE_GROUPS = 256  # A page holds at least this many, and then fills its last row.
+# How much smaller thumbnails may be for the sake of a row for each sample, and of rows that no
+# sample starts in the middle of.
+_BY_SAMPLE, _TIDY = 1.6, 1.15
 _SIGNAL_ASPECT = 0.6  # A signal has no proportions of its own.
 _CURVE_VALUES = 1_500  # Up to here signals are curves with tooltips. Beyond, an image is lighter.
+_CURVE_TOP, _CURVE_HEIGHT = 0.24, 0.64  # Shares of a frame, which leave room for numbers above.
 _ROW_LABELS = 16
 _BACKDROP = "#8A94A326"
 
@@ -133,9 +137,9 @@ def _wrap(layout: Layout, aspect: float) -> tuple[int, int]:
     def merit(columns: int) -> float:
         size = min(1 / columns, 1 / (-(-groups // columns) * aspect))
         if columns == layout.channels and groups <= WINDOW_GROUPS:
-            return 1.6 * size  # A row for each sample is how a small tensor is best understood.
+            return _BY_SAMPLE * size
         tidy = layout.channels % columns == 0 or columns % layout.channels == 0
-        return 1.15 * size if tidy else size
+        return _TIDY * size if tidy else size
 
     columns = max(range(groups, 0, -1), key=merit)
     return -(-groups // columns), columns
@@ -170,11 +174,11 @@ def _signals(sheet: Sheet, title: str, values: Array, low: float, high: float) -
         return _figure(sheet, title, _image_traces(sheet, _envelopes(sheet, depths)), key)
     labels, length = value_labels(values, 2), values.shape[2]
     across = GUTTER + (1 - 2 * GUTTER) * (np.arange(length) + 0.5) / length
-    levels = np.repeat(np.arange(sheet.rows) + 0.24 + 0.64 * zero, 3)
+    levels = np.repeat(np.arange(sheet.rows) + _CURVE_TOP + _CURVE_HEIGHT * zero, 3)
     traces = [line(np.tile([0, sheet.columns, np.nan], sheet.rows), levels, GRID)]
     for i, group in enumerate(sheet.thumbnails.groups):
         row, column = divmod(i, sheet.columns)
-        x, y = column + across, row + 0.24 + 0.64 * np.nan_to_num(depths[i], nan=0.5)
+        x, y = column + across, row + _CURVE_TOP + _CURVE_HEIGHT * np.nan_to_num(depths[i], nan=0.5)
         look: Part = {"hovertext": [number(v, 7) for v in values[i, 0]], "hoverinfo": "text"}
         look |= picking(*divmod(group, sheet.thumbnails.layout.channels), np.arange(length))
         if labels is not None:
@@ -191,13 +195,12 @@ def _envelopes(sheet: Sheet, depths: Array) -> bytes:
     # At twice the size on the screen, the browser smooths the lines.
     height, width = (2 * side for side in _pixels(sheet.rows, sheet.columns, sheet.aspect))
     length = depths.shape[1]
-    if length > 2 * width:
-        width = length // 2
     # A column spans the line from the column before it, through every point in between.
-    places = np.union1d(np.linspace(0, length - 1, width + 1), np.arange(length))
+    borders = np.linspace(0, length - 1, width + 1)
+    places = np.union1d(borders, np.arange(length))
     below, above, share = places.astype(int), np.ceil(places).astype(int), places % 1
     path = (depths[:, below] * (1 - share) + depths[:, above] * share) * (height - 3) + 1
-    edges = np.searchsorted(places, np.linspace(0, length - 1, width + 1))
+    edges = np.searchsorted(places, borders)
     top, bottom = (
         extreme(extreme.reduceat(path, edges[:-1], axis=1), path[:, edges[1:]])[:, None]
         for extreme in (np.minimum, np.maximum)

@@ -46,5 +46,6 @@ def spoilage(case: Case) -> str:
         return ""
     return (
         f"The input has {non_finite(case.x)}. "
-        f"The output has {non_finite(case.y)}, in {count(groups, 'group')}."
+        f"The output has {non_finite(case.y)}, in {count(groups, 'group')}. "
+        "Magenta marks them."
     )

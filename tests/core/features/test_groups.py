@@ -2,6 +2,7 @@ import base64
 import io
 
 import numpy as np
+import plotly.graph_objects as go
 import pytest
 import torch
 from PIL import Image, ImageColor
@@ -16,6 +17,7 @@ from instnorm_core.measure.maps import MAP_CELLS, GroupMap
 from instnorm_core.measure.window import Pick, Window
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.layout import layout_of
+from instnorm_core.norm.normalization import Stats
 from instnorm_core.plotting.style import NOT_FINITE, OURS
 from tests.support import floats, normal
 
@@ -92,11 +94,10 @@ def test_nan_and_infinity_are_counted_and_coloured():
     case = Case.of(x)
     assert spoilage(case) == (
         "The input has 1 NaN value and 1 infinite value. "
-        "The output has 80,000 NaN values, in 2 groups."
+        "The output has 80,000 NaN values, in 2 groups. Magenta marks them."
     )
-    (before, _), remarks = sheet_figures(sheet(case, Pick()))
+    (before, _), _ = sheet_figures(sheet(case, Pick()))
     assert coloured(before, NOT_FINITE).sum() == 2
-    assert "Magenta marks NaN and ∞" in remarks
     overflowing = Case.of(torch.tensor([[[0, 0, 0, 9]]]).half(), weight=[6e4])
     assert "The output has 1 infinite value" in spoilage(overflowing)
 
@@ -165,3 +166,22 @@ def test_the_worked_formula_keeps_the_digits_that_matter():
     assert worked.latex.endswith(
         r"2 \cdot \frac{40003 - 40001.5}{\sqrt{1.25 + 1 \times 10^{-5}}} + (-1) = 1.6833"
     )
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (2, 40, 1),
+        (1, 2, 1, 1),
+        (1, 3, 1, 9000),
+        (2, 1, 9000, 2),
+        (1, 30, 1, 1, 700),
+        (3, 3, 600, 1, 2),
+    ],
+)
+def test_groups_of_any_proportions_are_drawn(shape):
+    running = Stats(np.zeros(shape[1]), np.ones(shape[1]))  # These allow groups of one value.
+    case = Case.of(normal(*shape), running=running)
+    last = Pick(shape[0] - 1, shape[1] - 1, case.layout.group_size - 1)
+    for figures, _ in (sheet_figures(sheet(case, last, "std")), picked_figures(case, last)):
+        assert all(go.Figure(figure).data for figure in figures)
