@@ -50,6 +50,7 @@ PAGE_GROUPS = 256  # A page holds at least this many, and then fills its last ro
 # How much smaller thumbnails may be for the sake of a row for each sample, and of rows that no
 # sample starts in the middle of.
 _BY_SAMPLE, _TIDY = 1.6, 1.15
+_SHEET_HEIGHT = 360  # Pixels, which fit on a laptop even under the banner of the tour.
 _SIGNAL_ASPECT = 0.6  # A signal has no proportions of its own.
 _CURVE_VALUES = 1_500  # Up to here signals are curves with tooltips. Beyond, an image is lighter.
 _CURVE_TOP, _CURVE_HEIGHT = 0.24, 0.64  # Shares of a frame, which leave room for numbers above.
@@ -265,6 +266,7 @@ def _figure(
         ),
         labelled_axis([i // columns + 0.5 for i in firsts], names, range=(rows, 0), **ticks),
         key=key,
+        tallest=_SHEET_HEIGHT,
         stretch=sheet.aspect,
         left=10 + 6 * max(map(len, names)),
         shapes=shapes,
