@@ -69,11 +69,14 @@ _PATHS = "PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath"
 _OBJECTS = [
     *("numpy.dtype", "numpy.ndarray", "argparse.Namespace", "types.SimpleNamespace"),
     *("datetime.date", "datetime.datetime", "datetime.timedelta", "datetime.timezone"),
-    *("builtins.bytes", "builtins.range", "builtins.slice", "builtins.frozenset"),
+    *("builtins.range", "builtins.slice", "builtins.frozenset", "torch.torch_version.TorchVersion"),
+    *("builtins.list", "builtins.dict", "builtins.int", "builtins.float"),  # Of a defaultdict.
 ]
 # By the names that pickles use for them, which differ between versions of NumPy and Python.
 _STAND_INS: dict[str, Callable[..., object]] = {
     **dict.fromkeys(_OBJECTS, _StandIn),
+    "builtins.bytes": lambda: b"",  # Only empty ones are pickled by name.
+    "collections.defaultdict": lambda *_factory: {},
     **{f"numpy.{core}.multiarray._reconstruct": _ArrayStandIn for core in ("core", "_core")},
     **{f"numpy.{core}.multiarray.scalar": _scalar for core in ("core", "_core")},
     **{f"pathlib.{inner}{path}": PurePosixPath for inner in ("", "_local.") for path in _PATHS},

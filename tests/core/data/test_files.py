@@ -1,4 +1,5 @@
 import argparse
+import collections
 import datetime
 import gzip
 import io
@@ -339,6 +340,9 @@ TRAINING_STATE = {
     "others": [np.array(["cat"]), np.array([{}]), np.zeros(2, "i4, f4"), np.datetime64("2020")],
     "by class": {np.int64(7): {pathlib.Path("cat.png"): T}},
     "array": np.asfortranarray(X.astype(">f8")),
+    "history": collections.defaultdict(list, loss=[0.5], last=T, none=np.zeros(0)),
+    "counts": [collections.defaultdict(kind, a=kind()) for kind in (int, float, dict)],
+    "torch": torch.__version__,
     "state_dict": {"x": T},
 }
 
@@ -346,7 +350,8 @@ TRAINING_STATE = {
 @pytest.mark.parametrize("zip_format", [True, False])
 def test_a_checkpoint_opens_with_what_training_scripts_put_in_it(zip_format):
     content = pt(TRAINING_STATE, _use_new_zipfile_serialization=zip_format)
-    expected = {"args/mask": -X, "by class/7/cat.png": X, "array": X, "state_dict/x": X}
+    expected = {"args/mask": -X, "by class/7/cat.png": X, "array": X}
+    expected |= {"history/last": X, "history/none": np.zeros(0), "state_dict/x": X}
     assert list(TensorFile(io.BytesIO(content), "a.ckpt").shapes) == list(expected)
     for key, values in expected.items():
         check(read("a.ckpt", content, key), values, atol=0)
