@@ -13,6 +13,7 @@ from weakref import WeakSet
 import psutil
 import torch
 
+from instnorm_core.data.files import Loaded
 from instnorm_core.data.settings import Settings
 from instnorm_core.errors import InstNormError
 from instnorm_core.norm.case import Case
@@ -98,7 +99,7 @@ def make_room(needed: int, subject: str, replacing: CaseHolder | None = None) ->
     """Drop the longest unused cases until `needed` bytes fit, or refuse. Uploads always stay."""
     with _lock:
         stored = sum(upload.nbytes for upload in _uploads)
-        cases = [held[1].host_bytes for holder in _holders if (held := holder.held)]
+        cases = [_own_bytes(*held) for holder in _holders if (held := holder.held)]
         budget = _budget(in_use=stored + sum(cases))
         if needed > (room := budget - stored):
             share = f", of which uploads hold {stored / 1e9:.3g} GB" * (stored > budget / 100)
@@ -123,6 +124,13 @@ def ran_out(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
         isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
     )
+
+
+def _own_bytes(settings: Settings, case: Case) -> int:
+    """What dropping a case frees. An input that is the loaded tensor itself would stay."""
+    data = settings.source.data
+    shared = isinstance(data, Loaded) and data.tensor.data_ptr() == case.x.data_ptr()
+    return case.host_bytes - shared * case.x.nbytes
 
 
 def _budget(in_use: int) -> float:

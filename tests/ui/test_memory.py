@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from instnorm_core import InstNormError
+from instnorm_core.data.files import Loaded
 from instnorm_core.data.settings import Settings, Source
 from instnorm_core.norm.layer import Layer
 from instnorm_ui import memory
@@ -67,6 +68,16 @@ def test_uploads_take_their_share_of_the_budget_until_they_are_gone(slots, monke
         slots[0].case(MEDIUM)
     del upload
     assert slots[0].case(MEDIUM).layout.size == 100_000
+
+
+def test_tabs_that_share_an_upload_do_not_raise_the_budget(slots, monkeypatch):
+    monkeypatch.delenv(memory.BUDGET_VARIABLE)
+    monkeypatch.setattr(memory, "_free_bytes", lambda: 10**7)
+    loaded = Loaded("x", torch.ones(1, 1, 250_000))
+    for slot in slots:
+        slot.case(Settings(Source(loaded, loaded.tensor.shape)))
+    with pytest.raises(InstNormError, match=r"budget is 0\.01 GB"):
+        memory.make_room(10**7 + 1, "This")
 
 
 @pytest.mark.parametrize(("limit", "fits"), [("max\n", True), ("1000000\n", False)])
