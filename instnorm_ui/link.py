@@ -5,7 +5,6 @@ sets, and forgets a value while its widget is hidden. So widgets show `Link.valu
 written once, at the end of a run.
 """
 
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from inspect import signature
@@ -16,24 +15,23 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from instnorm_core.wording import listed
-from instnorm_ui.state import context, tab
+from instnorm_ui.state import action, context, tab, widget_value
 from instnorm_ui.text import notice
 
 Value = TypeVar("Value")
-
-_ROUND_TRIP_SECONDS = 1.0  # For this long after a change, the browser may still send the old URL.
 
 
 def read_url() -> None:
     """Take the values from the URL if the visitor has gone to it. Call it before st.navigation."""
     link, query = tab().link, st.query_params.to_dict()
+    left, link.page = link.page, context().pages_manager.intended_page_script_hash
     if link.queries and not context().is_history_navigation:
         if query == link.queries[-1]:
             return
         if not query:  # The page menu drops the query. Put back now, it joins the same entry.
             st.query_params.from_dict(link.queries[-1])
             return
-        if query in link.queries and time.monotonic() < link.changed_at + _ROUND_TRIP_SECONDS:
+        if query in link.queries and left == link.page:  # It was sent before ours had arrived.
             return
     link.values, link.unchecked, link.changed = dict(query), set(query), False
     link.queries.clear()
@@ -41,12 +39,11 @@ def read_url() -> None:
 
 
 def write_url() -> None:
-    """Make one history entry for all that has changed."""
+    """Make one history entry for all that has changed, but none after Back, which it would undo."""
     link = tab().link
-    if link.changed and link.values != link.queries[-1]:
+    if link.changed and link.values != link.queries[-1] and not context().is_history_navigation:
         st.query_params.from_dict(link.values)
         link.queries.append(dict(link.values))
-        link.changed_at = time.monotonic()
     link.changed = False
 
 
@@ -75,7 +72,7 @@ def bound(widget: Callable[..., Value], label: str, key: str, **options: Any) ->
         default = choices[options.get("index", 0)] if choices else options.get("min_value", False)
 
     def changed() -> None:
-        value = st.session_state[key]
+        value = widget_value(key)
         put({key: None if value == default else value})
         on_change()
 
@@ -85,7 +82,7 @@ def bound(widget: Callable[..., Value], label: str, key: str, **options: Any) ->
     # On another page Streamlit makes the widget anew, so it must also start from that value.
     [start] = signature(widget).parameters.keys() & {"value", "default", "index", "expanded"}
     options[start] = options["options"].index(value) if start == "index" else value
-    return widget(label, key=key, on_change=changed, **options)
+    return widget(label, key=key, on_change=action(changed), **options)
 
 
 def choice(

@@ -5,20 +5,23 @@ what is kept, also after a reload. The link names the choice, under the shelf's 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, BinaryIO
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from instnorm_core.data.files import SUPPORTED
 from instnorm_core.errors import InstNormError
 from instnorm_core.markup import plain
 from instnorm_ui import link
-from instnorm_ui.state import context, tab
+from instnorm_ui.state import action, context, tab, widget_value
 from instnorm_ui.text import caption, notice
 from instnorm_ui.uploads import TensorUpload, Upload
 
 YOUR_FILE = "your file"
+_GONE = ": the link's file was removed, or uploaded in another browser or before a server restart"
 
 # What the server was started on. Only the launcher sets it, so no visitor can name a path.
 launched: dict[str, Upload[Any]] = {}
@@ -52,24 +55,26 @@ def shelf(
     own = tab().browser.uploads[key]
     uploader_key = f"{key}_uploader_{tab().received}"
 
-    def attempt(action: Callable[[], None]) -> Callable[[], None]:
+    def attempt(step: Callable[[], None]) -> Callable[[], None]:
         def callback() -> None:
-            tab().refusals.pop(key, None)
             try:
-                action()
+                step()
             except InstNormError as error:
                 tab().refusals[key] = str(error)
 
-        return callback
+        return action(callback)
 
     def choose(name: str) -> None:
-        upload, index = _options(key)[name]
-        upload.read(index)
+        if name in _options(key):  # Another tab may have removed it, which `chosen` then says.
+            upload, index = _options(key)[name]
+            upload.read(index)
+        tab().refusals.pop(key, None)
         link.put({key: name})
         on_choose()
 
     def receive() -> None:
-        if not (file := st.session_state[uploader_key]):
+        # A click during the unpacking sends the file again, by then as a deleted one.
+        if not isinstance(file := widget_value(uploader_key), UploadedFile):
             return
         tab().received += 1
         context().uploaded_file_mgr.remove_file(context().session_id, file.file_id)  # type: ignore[attr-defined]
@@ -81,7 +86,8 @@ def shelf(
         except InstNormError as error:
             if not upload.contents and len(upload.labels) == 1:
                 raise
-            own.append(upload)  # Another of its arrays, or of its readings, may do.
+            upload.refused = True  # But another of its arrays, or of its readings, may do.
+            own[:] = [*(u for u in own if not (u.refused and u.name == upload.name)), upload]
             raise InstNormError(f"{error} {file.name} is listed, but isn't shown.") from None
         for older in [other for other in own if other.name == upload.name]:
             own.remove(older)
@@ -113,7 +119,7 @@ def shelf(
                 index=None,
                 format_func=labels.__getitem__,
                 key=picker,
-                on_change=attempt(lambda: choose(st.session_state[picker] or next(iter(options)))),
+                on_change=attempt(lambda: choose(widget_value(picker) or next(iter(options)))),
             )
         if left_out := sum(upload.left_out for upload in _uploads(key)):
             caption(f"Not listed: {left_out:,} that are empty, or don't have 2 to 5 axes.")
@@ -127,8 +133,7 @@ def shelf(
                     key=f"remove_{upload.id}",
                     type="tertiary",
                     icon=":material/close:",
-                    on_click=remove,
-                    args=[upload.id],
+                    on_click=attempt(partial(remove, upload.id)),
                 )
     with st.container(key=f"{key}_shelf"):
         st.file_uploader(label, key=uploader_key, on_change=attempt(receive), help=help)
@@ -145,8 +150,7 @@ def chosen(key: str, otherwise: str = "") -> Any:
         if name := tab().browser.expired.get(asked):
             notice(f"{name} has expired, since this browser was away for too long. {otherwise}")
         else:
-            reason = ": the link's file was removed, or uploaded in another browser" * bool(asked)
-            notice(f"No file is loaded{reason or ' yet'}. {otherwise}")
+            notice(f"No file is loaded{_GONE if asked else ' yet'}. {otherwise}")
     return None
 
 
@@ -162,7 +166,7 @@ def _choice(key: str) -> str | None:
     """The link's choice if it is on the shelf. A link that names none means the latest file."""
     if name := link.get(key):
         return name if name in _options(key) else None
-    return next((f"{u.id}-{u.first}" for u in reversed(_uploads(key)) if u.contents), None)
+    return next((f"{u.id}-{u.first}" for u in reversed(_uploads(key)) if not u.refused), None)
 
 
 def choice_id(key: str) -> str:

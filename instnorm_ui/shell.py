@@ -15,10 +15,19 @@ from instnorm_ui.text import show_error
 _STYLE = f"<style>{(files('instnorm_ui') / 'shell.css').read_text('utf-8')}</style>"
 _LOGO = (files("instnorm_ui") / "logo.svg").read_text("utf-8")
 _ICON = _LOGO.replace("0 0 150 32", "-3 0 32 32").replace("150", "32")  # The mark alone.
+# After a restart or a long break, Streamlit reconnects without running the page. It would show
+# files that are gone, and the first action would find no callback. So read the URL, as Back does.
+_ON_RECONNECT = """<script>
+(window.reconnects ??= new MutationObserver(changes => {
+  if (changes[0].target.dataset.testConnectionState == "CONNECTED")
+    dispatchEvent(new PopStateEvent("popstate"));
+})).observe(document.querySelector(".stApp"), {attributeFilter: ["data-test-connection-state"]});
+</script>"""
 
 
 def run(sections: Mapping[str, Sequence[Page]]) -> None:
-    link.read_url()
+    with tab().acting:  # An earlier run may still be unpacking an upload.
+        link.read_url()
     page = st.navigation(sections, position="top")
     pages = {each.url_path: each for section in sections.values() for each in section}
     tab().run = this_run = Run(pages)
@@ -41,6 +50,7 @@ def run(sections: Mapping[str, Sequence[Page]]) -> None:
     with actions:
         tour.start_link(page.url_path)
         share.menu()
+    st.html(_ON_RECONNECT, unsafe_allow_javascript=True)
     link.write_url()
 
 

@@ -8,7 +8,9 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from threading import Lock
 from typing import Any, TypeVar
 
 import streamlit as st
@@ -43,7 +45,7 @@ class Link:
     # The address bar's query, last, after those that our own changes have replaced.
     queries: deque[dict[str, str]] = field(default_factory=lambda: deque(maxlen=20))
     changed: bool = False  # Whether the address bar is behind.
-    changed_at: float = 0.0
+    page: str | None = None  # Streamlit's hash of the page that the last run was asked for.
 
 
 @dataclass
@@ -68,6 +70,7 @@ class Tab:
     refusals: dict[str, str] = field(default_factory=dict)  # Why a shelf refused its last file.
     received: int = 0  # How many files it has uploaded.
     results: dict[str, tuple[object, Any]] = field(default_factory=dict)
+    acting: Lock = field(default_factory=Lock)  # Held by an action, so that later runs wait for it.
     last_seen: float = field(default_factory=time.monotonic)
 
     def keep(self, name: str, inputs: object, compute: Callable[[], Result]) -> Result:
@@ -79,10 +82,13 @@ class Tab:
 
 browsers: dict[str, Browser] = {}  # By their cookies.
 tabs: dict[str, Tab] = {}  # By Streamlit's session ids.
+_actor: ContextVar[Tab | None] = ContextVar("actor", default=None)
 
 
 def tab() -> Tab:
     """The running tab. Asking for it also lets Streamlit stop a run that a newer one replaces."""
+    if actor := _actor.get():
+        return actor
     if "tab" not in st.session_state:
         session = context().session_id
         cookie = st.context.cookies.get(COOKIE)
@@ -90,6 +96,30 @@ def tab() -> Tab:
         browser.last_seen = time.monotonic()
         st.session_state.tab = tabs[session] = Tab(browser)
     return st.session_state.tab  # type: ignore[no-any-return]
+
+
+def action(callback: Callable[[], object]) -> Callable[[], None]:
+    """A widget's callback that always finishes.
+
+    Otherwise the visitor's next click stops it wherever it touches `st.session_state`, and it is
+    never called again, so that the value or the upload is lost.
+    """
+    actor = tab()
+
+    def act() -> None:
+        with actor.acting:
+            token = _actor.set(actor)
+            try:
+                callback()
+            finally:
+                _actor.reset(token)
+
+    return act
+
+
+def widget_value(key: str) -> Any:
+    """For an action: unlike `st.session_state[key]`, this can't stop the run."""
+    return context().session_state.filtered_state.get(key)
 
 
 def context() -> ScriptRunContext:

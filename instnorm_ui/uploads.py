@@ -20,6 +20,7 @@ class Upload(Generic[Content]):
         self.id = secrets.token_hex(3)  # Stands for the file in a link, and tells nothing of it.
         self.labels, self.first, self.left_out = {0: name}, 0, 0
         self.contents = {} if content is None else {0: content}
+        self.refused = False  # Whether `first` couldn't be shown.
         memory.count_upload(self)
 
     def read(self, index: int) -> Content:

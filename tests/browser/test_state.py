@@ -68,6 +68,89 @@ def test_an_upload_outlives_a_reload_and_its_tab_until_it_is_removed(visit):
     expect(main(other)).to_contain_text("the link's file was removed")
 
 
+def test_a_click_while_a_file_is_unpacked_loses_neither(visit, tmp_path):
+    page = visit()
+    np.savez_compressed(path := tmp_path / "slow.npz", a=np.zeros((1, 4, 4000, 4000), np.uint8))
+    with page.expect_response(lambda response: response.request.method == "PUT"):
+        page.locator(".st-key-upload_shelf input[type=file]").set_input_files(path)
+    page.wait_for_timeout(100)
+    page.get_by_role("button", name="Share").dispatch_event("click")
+    expect(page.get_by_test_id("stPopoverBody")).to_contain_text("data=your+file")
+    expect(main(page)).to_contain_text("(1, 4, 4000, 4000)")
+
+
+def test_choosing_a_file_that_another_tab_has_removed_says_so(visit):
+    page = visit()
+    for name in "ab":
+        upload(page, f"{name}.npy", npy(noise(2, 5, 7)))
+    other = page.context.new_page()
+    other.goto(page.url)
+    press(other, "Remove")
+    page.get_by_role("combobox", name="Show one of").click()
+    page.get_by_role("option", name="a.npy").click()
+    expect(main(page)).to_contain_text("the link's file was removed")
+
+
+def test_a_link_that_names_no_file_never_opens_a_refused_one(visit):
+    page = visit()
+    upload(page, "good.npy", npy(noise(2, 5, 7)))
+    page.goto(page.url.partition("?")[0] + "?data=your+file")
+    for _ in range(2):
+        upload(page, "pooled.npy", npy(noise(2, 16, 1, 1)))
+    expect(listed(page)).to_have_text(["good.npy", "pooled.npy"])
+    expect(main(page)).to_contain_text("(2, 5, 7)")
+
+
+def test_two_changes_on_a_slow_connection_are_both_kept(visit):
+    page = visit("/?seed=1")
+    page.evaluate(
+        """() => {
+            const send = WebSocket.prototype.send;
+            WebSocket.prototype.send = function (data) {
+                setTimeout(send.bind(this, data.slice()), 4000);
+            };
+        }"""
+    )
+    for label in "NC":
+        field = page.get_by_label(label, exact=True).and_(page.locator("input"))
+        field.fill("5")
+        field.press("Enter")
+        page.wait_for_timeout(3000)
+    expect(main(page)).to_contain_text("(5, 5, 4, 4)")
+
+
+def test_after_a_long_break_the_page_says_what_expired_and_takes_the_first_change(visit):
+    with serve(env=os.environ | {"INSTNORM_KEEP_MINUTES": "0.01"}) as server:
+        page = visit(at=server.url)
+        upload(page, "mine.npy", npy(noise(2, 5, 7)))
+        page.evaluate(
+            """() => {
+                const send = WebSocket.prototype.send;
+                WebSocket.prototype.send = function (data) {
+                    window.socket = this;
+                    send.call(this, data);
+                };
+            }"""
+        )
+        enter(page, "Pick c", 1)
+        page.route("**/_stcore/**", lambda route: route.abort())
+        page.evaluate("socket.close()")
+        page.wait_for_timeout(4000)
+        page.unroute_all()
+        expect(main(page)).to_contain_text("mine.npy has expired", timeout=90_000)
+        enter(page, "C", 7)
+        expect(page).to_have_url(re.compile("C=7"))
+
+
+def test_back_leaves_a_short_link_to_the_tour(visit):
+    page = visit("/match?C=7")
+    page.goto(page.url.partition("?")[0] + "?tour=1")
+    for _ in range(2):
+        settle(page)
+        page.go_back()
+    expect(main(page)).to_contain_text("(2, 7, 4, 4)")
+
+
 def test_an_abandoned_upload_is_freed_with_no_other_visitor_and_the_page_says_so(visit):
     settings = {"INSTNORM_KEEP_MINUTES": "0.05", "INSTNORM_MEMORY_GB": "0.5"}
     with serve(env=os.environ | settings) as server:
