@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from typing import BinaryIO, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,6 +19,7 @@ from instnorm_core.models.capture_file import capture_bytes
 from instnorm_core.models.run import Call
 from instnorm_core.models.survey import LayerRow, layer_row
 from instnorm_ui import link, memory, shelf, style_choice
+from instnorm_ui.state import tab
 from instnorm_ui.text import notice
 from instnorm_ui.uploads import Upload
 
@@ -26,7 +27,6 @@ LAYER = "picked layer"
 BUILT_IN, OWN, BOTH = "built-in", "your capture", "your two captures"
 EXPECTED, GOT = "expected", "got"  # The shelves: a capture, and a second one to compare with it.
 _PROGRESS_STEPS = 100  # More redraws of a progress bar would only slow the work.
-_RESTYLED_KEPT = 2  # Captures of other photos and mixes, of about 100 MB each, for all visitors.
 
 
 class OpenedLayer(NamedTuple):
@@ -106,13 +106,15 @@ def built_in() -> Survey:
     photo, mix = style_choice.photo(), style_choice.mix()
     if (photo, mix) == (PHOTO, style_choice.USUAL_MIX):
         return default_capture()
-    return _restyled(photo, tuple(mix.items()))
+    return tab().keep("restyled", (photo, mix), lambda: _restyled(photo, mix)).read(0)
 
 
-@lru_cache(_RESTYLED_KEPT)
-def _restyled(photo: str | Loaded, mix: tuple[tuple[str, float], ...]) -> Survey:
-    name = photo.name if isinstance(photo, Loaded) else photo
-    return Survey(f"the style network on {name}", builtin_capture(photo, dict(mix)))
+def _restyled(photo: str | Loaded, mix: dict[str, int]) -> Upload[Survey]:
+    """It counts towards the budget as an upload does, and goes with its tab."""
+    size = sum(2 * call.input.nbytes for call in default_capture().capture.calls)  # With outputs.
+    title = f"the style network on {photo.name if isinstance(photo, Loaded) else photo}"
+    memory.make_room(size, "This capture")
+    return Upload(title, Survey(title, builtin_capture(photo, mix)), size)
 
 
 @cache

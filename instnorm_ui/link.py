@@ -72,8 +72,7 @@ def bound(widget: Callable[..., Value], label: str, key: str, **options: Any) ->
         default = choices[options.get("index", 0)] if choices else options.get("min_value", False)
 
     def changed() -> None:
-        value = widget_value(key)
-        put({key: None if value == default else value})
+        put({key: widget_value(key)})
         on_change()
 
     value = checked(key, default, choices, options.get("min_value"), options.get("max_value"))

@@ -133,15 +133,19 @@ def _own_bytes(settings: Settings, case: Case) -> int:
     return case.host_bytes - shared * case.x.nbytes
 
 
+def setting(variable: str, unit: str) -> float | None:
+    """A positive number from the environment, if it is set there."""
+    if not (text := os.environ.get(variable)):
+        return None
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise InstNormError(f"{variable} takes a positive number of {unit}, but is {text!r}. Try 8.")
+
+
 def _budget(in_use: int) -> float:
-    if not (setting := os.environ.get(BUDGET_VARIABLE)):
-        return _free_bytes() + in_use
-    try:
-        return float(setting) * 1e9
-    except ValueError:
-        raise InstNormError(
-            f"{BUDGET_VARIABLE} takes a number of gigabytes, but is {setting!r}. Try 8."
-        ) from None
+    gigabytes = setting(BUDGET_VARIABLE, "gigabytes")
+    return gigabytes * 1e9 if gigabytes else _free_bytes() + in_use
 
 
 def _free_bytes() -> int:

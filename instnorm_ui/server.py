@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import posixpath
 import secrets
 import socket
@@ -22,7 +21,7 @@ from starlette.routing import Route
 from streamlit import config
 
 from instnorm_core.kernels.compiler import warm_up
-from instnorm_ui import captures, shelf, shell, state
+from instnorm_ui import captures, memory, shelf, shell, state
 from instnorm_ui.chart import plotly_route
 
 KEEP_VARIABLE = "INSTNORM_KEEP_MINUTES"
@@ -68,7 +67,7 @@ async def _lifespan(_app: st.App) -> AsyncIterator[None]:
     print(f"instnorm is running at {url}{for_others}", flush=True)
     if not st.get_option("server.headless"):
         Thread(target=webbrowser.open, args=[url], daemon=True).start()
-    expiry = asyncio.create_task(_expire(60 * float(os.environ.get(KEEP_VARIABLE, 60))))
+    expiry = asyncio.create_task(_expire(60 * (memory.setting(KEEP_VARIABLE, "minutes") or 60)))
     yield
     expiry.cancel()
 

@@ -9,7 +9,7 @@ import streamlit as st
 from instnorm_core.markup import markdown_table
 from instnorm_core.plotting.document import Document
 from instnorm_ui import link
-from instnorm_ui.state import Run, tab
+from instnorm_ui.state import PageRun, tab
 from instnorm_ui.text import caption
 
 
@@ -40,7 +40,7 @@ def menu() -> None:
         caption("To save a chart as PNG, hover over it and click the camera.")
 
 
-def report(run: Run) -> str:
+def report(run: PageRun) -> str:
     """What the page showed, followed by what it was computed on and with."""
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", "numba"))
     facts = run.facts | {"versions": versions}

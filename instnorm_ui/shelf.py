@@ -4,6 +4,7 @@ Streamlit's uploader only receives a file, and is emptied at once. So what is li
 what is kept, also after a reload. The link names the choice, under the shelf's key.
 """
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, BinaryIO
@@ -21,6 +22,7 @@ from instnorm_ui.text import caption, notice
 from instnorm_ui.uploads import TensorUpload, Upload
 
 YOUR_FILE = "your file"
+_DOUBLE_CLICK_SECONDS = 0.7
 _GONE = ": the link's file was removed, or uploaded in another browser or before a server restart"
 
 # What the server was started on. Only the launcher sets it, so no visitor can name a path.
@@ -96,6 +98,10 @@ def shelf(
         choose(f"{upload.id}-{upload.first}")
 
     def remove(upload_id: str) -> None:
+        # The next file's button slides under the second click of a double click.
+        if time.monotonic() < tab().removed_at + _DOUBLE_CLICK_SECONDS:
+            return
+        tab().removed_at = time.monotonic()
         own[:] = [upload for upload in own if upload.id != upload_id]
         mentions = (k for k, v in link.values().items() if upload_id in f"{k} {v}")
         link.put(dict.fromkeys(mentions))
@@ -111,12 +117,12 @@ def shelf(
     options, picker = _options(key), f"{key}_picker"
     with st.container(gap="xsmall"):
         if len(options) > 1 or (options and not _choice(key)):
-            st.session_state[picker] = _choice(key) if in_use else None
+            st.session_state[picker] = shown = _choice(key) if in_use else None
             labels = {name: upload.labels[index] for name, (upload, index) in options.items()}
             st.selectbox(
                 f"Show one of {len(options):,}",
                 list(options),
-                index=None,
+                index=list(options).index(shown) if shown else None,
                 format_func=labels.__getitem__,
                 key=picker,
                 on_change=attempt(lambda: choose(widget_value(picker) or next(iter(options)))),

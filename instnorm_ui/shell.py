@@ -9,7 +9,7 @@ from streamlit.navigation.page import Page
 from instnorm_core.errors import InstNormError
 from instnorm_core.kernels.compiler import announcing
 from instnorm_ui import link, memory, share, tour
-from instnorm_ui.state import Run, tab
+from instnorm_ui.state import PageRun, tab
 from instnorm_ui.text import show_error
 
 _STYLE = f"<style>{(files('instnorm_ui') / 'shell.css').read_text('utf-8')}</style>"
@@ -30,7 +30,7 @@ def run(sections: Mapping[str, Sequence[Page]]) -> None:
         link.read_url()
     page = st.navigation(sections, position="top")
     pages = {each.url_path: each for section in sections.values() for each in section}
-    tab().run = this_run = Run(pages)
+    tab().run = this_run = PageRun(pages)
     st.set_page_config(f"{page.title} · instnorm", _ICON, layout="wide", initial_sidebar_state=320)
     st.logo(_LOGO)
     st.html(_STYLE)

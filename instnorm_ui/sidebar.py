@@ -17,6 +17,7 @@ from instnorm_core.norm.layout import MAX_VALUES, SPATIAL_AXES, Layout, layout_o
 from instnorm_ui import captures, link, shelf
 from instnorm_ui.axes import reading_of
 from instnorm_ui.link import bound, choice
+from instnorm_ui.state import tab
 from instnorm_ui.text import caption
 from instnorm_ui.view import View, describe_layer
 
@@ -42,6 +43,8 @@ def view(*, with_pick: bool = True, usual_channels: int = _DEFAULT_SIZES["C"]) -
             check=lambda loaded: require_spread(_usual_layout(loaded)),
             in_use=_kind() == shelf.YOUR_FILE,
         )
+    if tab().link.changed and usual_channels != _DEFAULT_SIZES["C"]:
+        link.put({"C": link.get("C", str(usual_channels))})  # The change follows to other pages.
     with tensor:
         data, prefix, reading, data_seed = _tensor(_DEFAULT_SIZES | {"C": usual_channels})
     with folded, st.expander("ε, affine, dtype and device"):

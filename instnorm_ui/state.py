@@ -36,7 +36,7 @@ class Browser:
 
 @dataclass
 class Link:
-    """The values of all controls, as the text that the URL has for them. Defaults are left out."""
+    """The values of the controls that have been set, as the text that the URL has for them."""
 
     values: dict[str, str] = field(default_factory=dict)
     unchecked: set[str] = field(
@@ -49,7 +49,7 @@ class Link:
 
 
 @dataclass
-class Run:
+class PageRun:
     """What one run of a page has drawn, which is what Share offers."""
 
     pages: dict[str, Page] = field(default_factory=dict)  # By their URL paths.
@@ -65,10 +65,11 @@ class Run:
 class Tab:
     browser: Browser
     link: Link = field(default_factory=Link)
-    run: Run = field(default_factory=Run)
+    run: PageRun = field(default_factory=PageRun)
     holder: CaseHolder = field(default_factory=CaseHolder)
     refusals: dict[str, str] = field(default_factory=dict)  # Why a shelf refused its last file.
     received: int = 0  # How many files it has uploaded.
+    removed_at: float = 0.0  # When it last removed one.
     results: dict[str, tuple[object, Any]] = field(default_factory=dict)
     acting: Lock = field(default_factory=Lock)  # Held by an action, so that later runs wait for it.
     last_seen: float = field(default_factory=time.monotonic)

@@ -6,14 +6,15 @@ import streamlit as st
 
 from instnorm_core.tour import STEPS
 from instnorm_ui import link, sidebar
-from instnorm_ui.state import tab
+from instnorm_ui.state import context, tab
 
 
 def follow_link(page: str) -> None:
     """Fill in a short link to a step, such as /?tour=3, whose own values take precedence."""
     if (number := _number()) and link.get("from") is None:
         link.put(_values(number, "/") | link.values())
-        if not page and (path := STEPS[number - 1].page):
+        path = STEPS[number - 1].page
+        if path and not page and not context().is_history_navigation:  # Back must get past it.
             st.switch_page(tab().run.pages[path], query_params=link.values())
 
 

@@ -287,6 +287,37 @@ def test_leaving_the_tour_after_a_reload_and_with_a_double_click(visit):
     expect(main(page)).to_contain_text("(2, 7, 4, 4)")
 
 
+def test_a_double_click_removes_one_file(visit):
+    page = visit()
+    for name in ("a.npy", "b.npy", "c.npy"):
+        upload(page, name, npy(noise(2, 5, 7)))
+    box = page.get_by_role("button", name="Remove").first.bounding_box()
+    for _ in range(2):
+        page.mouse.click(box["x"] + 20, box["y"] + box["height"] / 2)
+        page.wait_for_timeout(300)
+    settle(page)
+    expect(listed(page)).to_have_text(["b.npy", "c.npy"])
+
+
+def test_what_is_set_on_a_page_with_its_own_default_follows_to_the_next(visit):
+    page = visit("/compare")
+    enter(page, "Pick c", 5)
+    picked = page.url
+    go_to(page, "Match")
+    expect(main(page)).to_contain_text("(2, 6, 4, 4)")
+    page.go_back()
+    expect(page).to_have_url(picked)
+
+
+def test_back_gets_past_a_short_link_to_a_step(visit):
+    page = visit("/?tour=4")
+    expect(page).to_have_url(re.compile("/distributions"))
+    for _ in range(2):
+        page.go_back()
+        settle(page)
+    expect(page).to_have_url(re.compile(r"/\?tour=4$"))
+
+
 def view_of(page):
     """The page's address, the tensor that it computed on, the pick, and the tour's step."""
     layout = re.search(r"\([NCDHWL, ]+\) = \([\d, ]+\)", main(page).inner_text())
