@@ -38,9 +38,9 @@ class TensorUpload(Upload[Loaded]):
         preferred: Container[str | None] = (),
         prepare: Callable[[Loaded], Loaded] = lambda loaded: loaded,
     ) -> None:
-        opened = TensorFile(file, name)
-        shapes, keys = opened.shapes, showable(opened.shapes, name)
         self._file_bytes = file.seek(0, io.SEEK_END) if isinstance(file, io.BytesIO) else 0
+        opened = TensorFile(file, name)  # From here on, its readers own the file's position.
+        shapes, keys = opened.shapes, showable(opened.shapes, name)
         with memory.unpacking:
             memory.make_room(self._file_bytes, name)
             super().__init__(name, nbytes=self._file_bytes)
