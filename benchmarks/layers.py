@@ -7,7 +7,7 @@ Each seed makes a random network and a port of it with one fault. The scoring:
 - A hit is a false result whose `first` is that layer. Anything else is a miss, errors included.
 - A false alarm is a false result, or an error, for a port without a fault.
 
-`python -m benchmarks.layers 0 100` runs other seeds. Those below 1,000,000 were used for tuning.
+`python -m benchmarks.layers 0 100` runs other seeds. Those below 2,000,000 were used for tuning.
 """
 
 import copy
@@ -25,7 +25,7 @@ from torch import nn
 from benchmarks.timing import heading, row
 from instnorm_core import InstNormError, capture, compare_runs
 
-SEEDS = range(1_000_000, 1_000_400)
+SEEDS = range(2_000_000, 2_000_200)
 ABOVE_ROUNDING = 1e-4
 ACTIVATIONS = [nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh]
 FORMS = ["divide", "rsqrt", "scale first", "flattened", "one pass"]

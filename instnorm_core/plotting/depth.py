@@ -104,7 +104,7 @@ class DepthChart:
         return figure(
             title,
             self.traces,
-            height=310,
+            height=300,
             margin=MARGIN | {"l": 64, "t": 64, "b": 72 if layers <= _MOST_LABELLED else 42},
             showlegend=True,
             legend=legend | {"font": {"size": 11}},

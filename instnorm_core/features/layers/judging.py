@@ -28,6 +28,9 @@ Place = Literal["before", "inside", "after"]
 MOST_GROWTH = 16
 # Runs that differ by this share of their values don't agree, even if only rounding took them there.
 MOST_DRIFT = 0.2
+# A noisy formula that both runs share, such as a one-pass variance, may stay within rounding in one
+# and pass it in the other. So a small error needs this many times the expected run's to be a fault.
+_MORE_NOISE = 4
 _LEAST_MOVE = 1e-3  # Statistics that move by less than this share of σ count as unmoved.
 
 
@@ -101,7 +104,9 @@ def judge(pair: Pair, drift: Drift | None, precision: torch.dtype) -> LayerCompa
     same_size = expected.x.shape == got.x.shape
     found = errors(expected if same_size else got, got)
     if expected.holds:
-        own, faulty = found.got_deviation, not got.holds
+        own = found.got_deviation
+        as_noisy = own < min(_MORE_NOISE * found.expected_deviation, Drift(precision).floor)
+        faulty = not (same_size and as_noisy) and not got.holds
     elif same_size:  # The expected layer has a formula of its own, so only a change from it counts.
         explained = MOST_GROWTH * found.passed_on * min(found.expected_deviation, 1)
         own, faulty = found.added, found.added > max(Drift(precision).floor, explained)

@@ -112,6 +112,17 @@ def test_a_formula_that_both_runs_share_is_no_fault(tmp_path):
     assert result.reason.startswith("In the expected run")
 
 
+def test_noise_that_barely_passes_rounding_in_one_run_alone_is_no_fault():
+    captured = run(nn.InstanceNorm2d(4))
+
+    def off_by(error):
+        output = captured.calls[0].output + error * X.sign()
+        return replace(captured, calls=(replace(captured.calls[0], output=output),))
+
+    assert compare_runs(off_by(8e-6), off_by(2e-5))
+    assert compare_runs(off_by(0), off_by(2e-5)).where == "inside"
+
+
 def test_a_style_applied_inside_one_runs_layer_and_after_the_others(tmp_path):
     def by_hand(x):
         d = x - x.mean((2, 3), keepdim=True)
