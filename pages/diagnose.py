@@ -6,6 +6,7 @@ import streamlit as st
 
 from instnorm_core.features.diagnose.diagnosis import remembered_diagnosis
 from instnorm_core.features.diagnose.figures import error_maps, position_map, worst_group
+from instnorm_core.features.diagnose.findings import as_sentence
 from instnorm_core.features.diagnose.probe import probe_file
 from instnorm_core.markup import plain
 from instnorm_core.wording import number
@@ -49,7 +50,7 @@ findings = list(result.findings.items())
 for row in (findings[start : start + 2] for start in range(0, len(findings), 2)):
     for card, (name, finding) in zip(st.columns(len(row), border=True), row, strict=True):
         with card:
-            say(f"**`{name}`**  \n{plain(finding.how)}.")
+            say(f"**`{name}`**  \n{plain(as_sentence(finding.how))}")
             code(finding.fix, wrap_lines=True)
             note(f"Known from {finding.known_for}.")
 

@@ -45,6 +45,10 @@ class Alignment:
         """The number of values in a group."""
         return self.x.numel() // (self.groups[0] * self.groups[1])
 
+    def pairs_like(self, other: "Alignment") -> bool:
+        """Whether a sample shows the two to be the same, as they can be where sides are equal."""
+        return self.groups == other.groups and all(map(torch.equal, self.sample, other.sample))
+
     @cached_property
     def rows(self) -> tuple[Tensor, Tensor]:
         """x and y as (samples, channels, values). They are copied only where no view can do."""

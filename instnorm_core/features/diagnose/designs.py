@@ -1,6 +1,7 @@
 """The inputs on which `verify` calls a function. Each is designed to provoke one kind of fault."""
 
 from collections.abc import Callable
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ _SHORT: Shapes = ((5,), (2, 3), (2, 2, 3))
 _ODD: Shapes = ((37,), (13, 11), (7, 5, 9))
 _SQUARE: Shapes = ((16,), (8, 8), (4, 4, 4))
 _LONG: Shapes = ((70_001,), (263, 269), (37, 41, 47))  # More values than float16 can count.
+_MOST_VALUES = 2**21
 _OFFSETS = {2: 20, 4: 1e3, 8: 1e6}  # In spreads, by the dtype's bytes. Each leaves some digits.
 
 
@@ -28,7 +30,7 @@ def _near_eps(x: Array, eps: float, dtype: torch.dtype) -> Array:
 
 
 def _constant(x: Array, eps: float, dtype: torch.dtype) -> Array:
-    x[:, ::2] = x[:, ::2, :1]
+    x[:, ::2] = x[:, ::2].max(tuple(range(2, x.ndim)), keepdims=True)
     x[0, 0] = 0
     return x
 
@@ -54,14 +56,19 @@ class Design(NamedTuple):
     memory: str = "contiguous"
     gradient: bool = True  # Where values cancel, torch's own gradient is mostly rounding.
 
+    def shape(self, dims: int, channels: int) -> tuple[int, ...]:
+        """With very many channels, a long group is shortened to keep the tensor small."""
+        first, *rest = self.spatial[dims - 1]
+        values = self.samples * channels * first * prod(rest)
+        return self.samples, channels, max(2, first // -(-values // _MOST_VALUES)), *rest
+
     def input(self, shape: tuple[int, ...], eps: float, dtype: torch.dtype) -> Tensor:
         """Contiguous and channels-first, and the same every time."""
         rng, groups = np.random.default_rng(shape), (*shape[:2], 1)
-        noise = rng.standard_normal((*shape[:2], np.prod(shape[2:])))
+        noise = rng.standard_normal((*shape[:2], prod(shape[2:])))
         noise = (noise - noise.mean(2, keepdims=True)) / noise.std(2, keepdims=True)
         x = (noise + rng.uniform(-1.5, 1.5, groups)) * 3 ** rng.uniform(-1, 1, groups)
-        x = x if self.values is _constant else x.reshape(shape)
-        return torch.from_numpy(self.values(x, eps, dtype).reshape(shape)).to(dtype)
+        return torch.from_numpy(self.values(x.reshape(shape), eps, dtype)).to(dtype)
 
     def stored(self, x: Tensor, channels_last: bool) -> Tensor:
         """A copy of a channels-first x, with the axes and the memory that the function gets."""

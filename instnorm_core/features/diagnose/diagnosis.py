@@ -1,36 +1,29 @@
 """From two tensors to a verdict."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from instnorm_core.data.files import Loaded
-from instnorm_core.errors import InstNormError
-from instnorm_core.features.diagnose.alignments import MAX_GROUPS, Alignment
 from instnorm_core.features.diagnose.causes import APPLIED, NAMES
 from instnorm_core.features.diagnose.evidence import Evidence
 from instnorm_core.features.diagnose.figures import error_maps, position_map, worst_group
-from instnorm_core.features.diagnose.findings import Code, Findings
+from instnorm_core.features.diagnose.findings import Code, Findings, as_sentence
 from instnorm_core.features.diagnose.fits import Distances, distances, line
 from instnorm_core.features.diagnose.formula import Formula
+from instnorm_core.features.diagnose.lineup import line_up
 from instnorm_core.features.diagnose.pair import Pair
 from instnorm_core.features.diagnose.ranking import Explanation
 from instnorm_core.features.diagnose.rounding import allowed_errors, at_extremes, residuals
 from instnorm_core.features.diagnose.search import determined_eps, search
-from instnorm_core.features.diagnose.where import Where
-from instnorm_core.kernels.formats import Array, as_floats
+from instnorm_core.features.diagnose.where import Errors, Scatter, Where
+from instnorm_core.kernels.formats import Array
 from instnorm_core.kernels.strides import contiguous
 from instnorm_core.markup import code_block, plain
 from instnorm_core.measure.errors import reference_lines
-from instnorm_core.measure.maps import GroupMap
-from instnorm_core.measure.sampling import evenly_spaced
 from instnorm_core.measure.tolerance import TOLERANCES
-from instnorm_core.measure.window import group_name
 from instnorm_core.norm.case import Case, remembered
 from instnorm_core.norm.inputs import dtype_name, float_tensor
 from instnorm_core.norm.layer import Options
@@ -40,39 +33,6 @@ from instnorm_core.wording import count, number
 
 Verdict = Literal["matches", "explained", "ambiguous", "unexplained"]
 ROUNDING = {"folded_mean", "low_precision"}  # The causes that a correct implementation can have.
-_DRAWN = 400  # Points in the scatter plot.
-
-
-@dataclass(frozen=True)
-class Errors:
-    """y against one account of it: the largest error, overall and in each group."""
-
-    largest: float
-    outside_tolerance: int
-    worst_group: str
-    groups: GroupMap
-
-    @classmethod
-    def of(cls, errors: Distances, layout: Layout) -> "Errors":
-        largest = errors.largest
-        if largest.shape != (layout.samples, layout.channels):  # Another alignment's groups.
-            shape = (*largest.shape, len(errors.by_position))
-            layout = layout_of(shape[not layout.batched :], layout.batched)
-        worst, groups = (
-            group_name(layout, int(largest.argmax())),
-            GroupMap.of(layout, largest, worst=True),
-        )
-        return cls(float(largest.max()), int(errors.outside.sum()), worst, groups)
-
-
-@dataclass(frozen=True)
-class Scatter:
-    """Evenly spaced values of the group with the largest error, and the line intended for them."""
-
-    x: Array
-    y: Array
-    intended: Array
-    omission: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -170,70 +130,23 @@ def remembered_diagnosis(case: Case, output: Loaded, channels_last: bool = False
 def diagnosis(case: Case, output: Array | Tensor, *, arrays: bool = False) -> Diagnosis:
     """`arrays` says that a fix which reorders y should be written for NumPy."""
     code, y = Code(case, arrays), contiguous(float_tensor(output).detach())
-    alignments = _alignments(code, y)
-    seen = Evidence.of(_first(alignments, case, y), code)
-    shape = tuple(seen.alignment.x.shape[not case.layout.batched :])
+    first, others = line_up(code, y)
+    seen = Evidence.of(first, code)
+    shape = tuple(first.x.shape[not case.layout.batched :])
     layout = layout_of(shape, case.layout.batched)
     pair, scatter = _against_intended(seen)
     before = Errors.of(pair.errors, layout)
     dtypes = dtype_name(case.x.dtype), dtype_name(y.dtype)
-    lined_up = "y's axes were lined up with x's first." * bool(seen.alignment.findings)
+    lined_up = "y's axes were lined up with x's first." * bool(first.findings)
     facts = Where.of(pair, layout), before, scatter, case.layout, dtypes, lined_up
 
-    if not seen.alignment.findings and not before.outside_tolerance:
+    if not first.findings and not before.outside_tolerance:
         sentence = "y is what was intended, within torch.testing.assert_close's tolerances."
         return Diagnosis("matches", sentence, *facts, {}, eps=determined_eps(pair.formula, seen))
-    if not (found := search(pair, chain(alignments, _further(seen.alignment, code)))):
+    if not (found := search(pair, others)):
         return Diagnosis("unexplained", _nothing_fits(seen), *facts, {})
     verdict, sentence, details = _conclusion(found)
     return Diagnosis(verdict, sentence, *facts, **details)
-
-
-def _alignments(code: Code, y: Tensor) -> Iterator[Alignment]:
-    """Every alignment that the shapes allow, the intended one first."""
-    case, channel = code.case, -1 if code.case.channels_last else 1
-    x, y = (case.x, y) if case.layout.batched else (case.x[None], y[None])
-    if (given := x.movedim(1, channel)).shape == y.shape:
-        yield Alignment.along(x, y.movedim(channel, 1), {})
-    for cause in APPLIED if y.ndim == x.ndim else ():
-        yield from cause.alignments(given, y, code)
-
-
-def _further(first: Alignment, code: Code) -> Iterator[Alignment]:
-    """The alignments of y once its axes are lined up, and once γ and β are taken out of it."""
-    case, channel = code.case, -1 if code.case.channels_last else 1
-    if first.groups != (case.layout.samples, case.layout.channels):
-        return
-    for bare in [False] * bool(first.findings) + [True] * case.affine:
-        y = first.y
-        if bare:  # γ and β can follow the right channels although the statistics don't.
-            parts = (torch.tensor(part).to(y) for part in (case.weight, case.bias))
-            weight, bias = (part.view(*part.shape, *[1] * case.layout.dims) for part in parts)
-            y = (y - bias) / weight
-        for cause in APPLIED:
-            for other in cause.alignments(first.x.movedim(1, channel), y.movedim(1, channel), code):
-                yield replace(other, findings=first.findings | other.findings, bare=bare)
-
-
-def _first(alignments: Iterator[Alignment], case: Case, y: Tensor) -> Alignment:
-    layout = case.layout
-    if not layout.size:
-        raise InstNormError(f"A diagnosis needs values, but {layout} is empty. Pass a sample.")
-    if not (first := next(alignments, None)):
-        shape = (
-            case.x.movedim(int(layout.batched), -1).shape if case.channels_last else layout.shape
-        )
-        raise InstNormError(
-            f"y must have x's shape, {tuple(shape)}, or that shape with its axes in another order, "
-            f"but got {tuple(y.shape)}. Check that both come from the same layer and the same "
-            "input, and which axis is the batch."
-        )
-    if np.prod(first.groups) > MAX_GROUPS:
-        raise InstNormError(
-            f"A diagnosis takes up to {MAX_GROUPS:,} groups, but {layout} has more. Pass a part of "
-            "the batch, or check which axis holds the channels."
-        )
-    return first
 
 
 def _against_intended(seen: Evidence) -> tuple[Pair, Scatter]:
@@ -246,12 +159,11 @@ def _against_intended(seen: Evidence) -> tuple[Pair, Scatter]:
     errors = distances(x, y, lines, TOLERANCES[seen.declared], allowed)
     if errors.outside.any() and not errors.wrong.any():
         errors = distances(x, y, lines, TOLERANCES[seen.declared], 0)
-    pair = Pair(seen, formula, errors, allowed)
+    pair = Pair.of(seen, formula, errors, allowed)
 
-    kept = evenly_spaced(seen.size, _DRAWN)
-    xs, ys = (as_floats(tensor[pair.worst][kept]) for tensor in (x, y))
+    xs, ys = pair.worst_values
     unit, mean, rest, scale, bias = lines[pair.worst]
-    omission = f"Showing {len(xs)} of that group's {seen.size:,} values." * (seen.size > _DRAWN)
+    omission = f"Showing {len(xs)} of that group's {seen.size:,} values." * (seen.size > len(xs))
     return pair, Scatter(xs, ys, ((xs * unit - mean) - rest) * scale + bias, omission)
 
 
@@ -279,9 +191,11 @@ def _conclusion(found: list[Explanation]) -> tuple[Verdict, str, dict[str, Any]]
     if affine := next((e.formula for e in rivals if "affine" in e.findings), None):
         details |= {"weight": affine.weight[0].copy(), "bias": affine.bias[0].copy()}
 
-    measured = _sentence("; ".join(finding.how for finding in each[0].values()))
+    measured = as_sentence("; ".join(finding.how for finding in each[0].values()))
     if len(rivals) == 1 and not best.doubtful:
-        return "explained", measured, details
+        enough = " That is enough to explain the gap, so a smaller fault wouldn't show."
+        only_rounding = each[0].keys() <= ROUNDING and not best.findings
+        return "explained", measured + enough * only_rounding, details
     options = " or ".join(" with ".join(causes) for causes in each)
     if best.free:
         measured = "y is a straight line in x in each group, but not the intended one."
@@ -305,13 +219,6 @@ def _findings(explanation: Explanation) -> Findings:
             for cause in APPLIED:
                 findings |= next(cause.roundings(formula, seen), {})
     return {name: findings[name] for name in NAMES if name in findings}
-
-
-def _sentence(text: str) -> str:
-    """With a capital, unless it starts with a symbol such as x or ε."""
-    first = text.split()[0]
-    is_word = first == "a" or (first.isalpha() and len(first) > 1)
-    return f"{text[0].upper() if is_word else text[0]}{text[1:]}."
 
 
 def _after(found: Explanation, findings: Findings) -> Distances:

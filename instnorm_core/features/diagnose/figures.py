@@ -83,29 +83,19 @@ def position_map(result: "Diagnosis") -> Figure:
         "reversescale": True,
     }
     sizes = (1, *where.layout.spatial)[-2:]
-    down, across = (
-        axis(
-            letter,
-            range=ends,
-            showgrid=False,
-            zeroline=False,
-            showline=True,
-            mirror=True,
-            linecolor=GRID,
-            **({"dtick": 1} if size <= 8 else {}),
-        )
-        for letter, size, ends in zip(
-            (letters[0], letters[-1]),
-            sizes,
-            ((sizes[0] - 0.5, -0.5), (-0.5, sizes[1] - 0.5)),
-            strict=True,
-        )
-    )
     return figure(
         "Wrong values by position" + ", over all of D" * (where.layout.dims == 3),
         [trace | colours(0, high)],
         height=_HEIGHT,
         margin=colourbar_margin(0, high),
-        xaxis=across,
-        yaxis=down | {"visible": len(letters) > 1},
+        xaxis=_position_axis(letters[-1], sizes[1], 1),
+        yaxis=_position_axis(letters[0], sizes[0], -1) | {"visible": len(letters) > 1},
+    )
+
+
+def _position_axis(letter: str, size: int, direction: int) -> Part:
+    """With a frame, since the map is blank where y is right."""
+    frame = {"showline": True, "mirror": True, "linecolor": GRID, "dtick": 1 if size <= 8 else None}
+    return (
+        axis(letter, range=(-0.5, size - 0.5)[::direction], showgrid=False, zeroline=False) | frame
     )

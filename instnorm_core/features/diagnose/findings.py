@@ -15,6 +15,13 @@ class Finding(NamedTuple):
     fix: str
 
 
+def as_sentence(text: str) -> str:
+    """With a full stop, and a capital unless it starts with a symbol such as x or ε."""
+    first = text.split()[0]
+    is_word = first == "a" or (first.isalpha() and len(first) > 1)
+    return f"{text[0].upper() if is_word else text[0]}{text[1:]}."
+
+
 Findings = dict[str, Finding]  # By the name of the cause.
 
 

@@ -30,6 +30,7 @@ class Fits(NamedTuple):
     mean: Array
     var: Array
     reach: Array  # The largest |x - mean|.
+    peak: Array  # The largest |x|.
     level: Array
     slope: Array  # 0 where x is constant.
     scatter: Array  # The largest distance of y from the line.
@@ -66,6 +67,7 @@ def fit(x: Tensor, y: Tensor) -> Fits:
         mean,
         var,
         (abs(dx) + piece.reach).max(axis=0),
+        piece.peak.max(axis=0),
         level,
         slope,
         (piece.scatter + shift + tilt * piece.reach).max(axis=0),
@@ -136,18 +138,18 @@ def _in_blocks(
 
 @kernel
 def _fit(x: Array, y: Array) -> Array:
-    found, size = np.empty((9, len(x))), x.shape[1]
+    found, size = np.empty((10, len(x))), x.shape[1]
     for row in range(len(x)):
         x0, y0 = np.float64(x[row, 0]), np.float64(y[row, 0])
         dx, dy, dxx, dxy = _sums(x, y, row, x0, y0)
         dx, dy = dx / size, dy / size
         var = max(dxx / size - dx * dx, 0.0)
         slope = (dxy / size - dx * dy) / var if var > 0 else 0.0
-        reach, scatter, squares = _residuals(x, y, row, x0 + dx, y0 + dy, slope)
-        found[0, row], found[1, row], found[2, row] = x0 + dx, var, reach
-        found[3, row], found[4, row], found[5, row] = y0 + dy, slope, scatter
-        found[6, row], found[7, row] = math.sqrt(squares / size), _distinct(x, row)
-        found[8, row] = _repeats(x, row) / size
+        reach, peak, scatter, squares = _residuals(x, y, row, x0 + dx, y0 + dy, slope)
+        found[0, row], found[1, row], found[2, row], found[3, row] = x0 + dx, var, reach, peak
+        found[4, row], found[5, row], found[6, row] = y0 + dy, slope, scatter
+        found[7, row], found[8, row] = math.sqrt(squares / size), _distinct(x, row)
+        found[9, row] = _repeats(x, row) / size
     return found
 
 
@@ -163,14 +165,15 @@ def _sums(x: Array, y: Array, row: int, x0: float, y0: float) -> tuple[float, fl
 @summation
 def _residuals(
     x: Array, y: Array, row: int, mean: float, level: float, slope: float
-) -> tuple[float, float, float]:
-    reach, scatter, squares = 0, 0, 0.0
+) -> tuple[float, float, float, float]:
+    reach, peak, scatter, squares = 0, 0, 0, 0.0
     for i in range(x.shape[1]):
         centred = _minus(x[row, i], mean)
         residual = _minus(y[row, i], level) - slope * centred
         reach, scatter = max(reach, _rank(centred)), max(scatter, _rank(residual))
+        peak = max(peak, _rank(x[row, i]))
         squares += residual * residual
-    return _ranked(reach), _ranked(scatter), squares
+    return _ranked(reach), _ranked(peak), _ranked(scatter), squares
 
 
 @inline

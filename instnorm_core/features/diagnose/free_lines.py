@@ -11,10 +11,10 @@ from instnorm_core.kernels.formats import Array
 
 
 def can_be_tested(seen: Evidence) -> bool:
-    """Whether free lines could fail: they fit any two values of a channel, and any blank output."""
+    """Whether free lines could fail: they fit any two values of a channel."""
     values = seen.fits.distinct[seen.finite].sum()
     enough = values > 2 * seen.finite.any(axis=0).sum() and seen.fits.distinct.max() > 2
-    return bool(enough and seen.sloped.any() and seen.alignment.has_channels)
+    return bool(enough and seen.alignment.has_channels)
 
 
 def trust(formula: Formula, seen: Evidence) -> Array:

@@ -12,8 +12,11 @@ from instnorm_core.features.diagnose.evidence import Evidence
 from instnorm_core.features.diagnose.findings import Findings
 from instnorm_core.features.diagnose.fits import Distances
 from instnorm_core.features.diagnose.formula import Formula
-from instnorm_core.kernels.formats import Array
+from instnorm_core.kernels.formats import Array, as_floats
+from instnorm_core.measure.sampling import evenly_spaced
 from instnorm_core.norm.normalization import instance_norm
+
+_PLACES = 400
 
 
 class Imitation(NamedTuple):
@@ -32,6 +35,13 @@ class Pair:
     formula: Formula
     errors: Distances
     allowed: Array  # For each group, the error that rounding explains.
+    places: Array  # Some positions in a group: from all over, and from where y is wrong.
+
+    @classmethod
+    def of(cls, seen: Evidence, formula: Formula, errors: Distances, allowed: Array) -> "Pair":
+        wrong = np.flatnonzero(errors.by_position > 0)
+        places = evenly_spaced(seen.size, _PLACES), wrong[evenly_spaced(len(wrong), _PLACES)]
+        return cls(seen, formula, errors, allowed, np.union1d(*places))
 
     def with_eps(self, eps: float) -> "Pair":
         return replace(self, formula=replace(self.formula, eps=eps))
@@ -52,6 +62,12 @@ class Pair:
         errors = self.errors
         group = int(np.where(errors.wrong > 0, errors.largest, 0).argmax())
         return divmod(group, int(errors.wrong.shape[1]))
+
+    @cached_property
+    def worst_values(self) -> tuple[Array, Array]:
+        """x and y at `places` in the worst group."""
+        x, y = (as_floats(rows[self.worst][self.places]) for rows in self.seen.alignment.rows)
+        return x, y
 
     @cached_property
     def expected(self) -> Tensor:
@@ -76,9 +92,14 @@ class Pair:
         mean, slope, bias = (torch.tensor(part[groups]) for part in parts)
         return (x.cpu().double() - mean) * slope + bias
 
+    @cached_property
+    def sample(self) -> Tensor:
+        """What y should be in the alignment's sample."""
+        alignment = self.seen.alignment
+        return self.expected_at(alignment.sampled[:2], alignment.sample[0])
+
     def resembles(self, output: Tensor) -> bool:
         """Whether an imitation of the alignment's sample is close enough to be made whole."""
-        x, y = self.seen.alignment.sample
-        groups = self.seen.alignment.sampled[:2]
-        before = (y - self.expected_at(groups, x)).abs().nan_to_num().max()
-        return bool((y - output).abs().nan_to_num().max() <= before / 2)
+        y = self.seen.alignment.sample[1]
+        before, after = ((y - z).abs().nan_to_num().max() for z in (self.sample, output))
+        return bool(after < before / 2)

@@ -13,15 +13,15 @@ from instnorm_core.features.diagnose.evidence import Evidence
 from instnorm_core.features.diagnose.findings import Findings
 from instnorm_core.features.diagnose.fits import Distances
 from instnorm_core.features.diagnose.formula import Formula
-from instnorm_core.features.diagnose.rounding import explains, margins
+from instnorm_core.features.diagnose.rounding import explains, margins, residuals
+from instnorm_core.kernels.formats import Array
 
 CAUSE_BITS = 8  # What naming one more cause costs.
 MARGIN_BITS = 7  # Just under one cause: explanations this close to the best are its rivals.
 _FREE_BITS = 4  # What it costs to leave lines free at all, beside the numbers themselves.
 _LUCK_BITS = 0.4  # A fit can be this much closer in every group by luck.
 _INDEPENDENT = 16  # Groups' rounding errors can be alike, so no more than this many count.
-_CLOSEST = 0.02  # The share of the margins below which a closer fit means nothing.
-_USUAL_SHARE = 0.15  # Of its bound, that a one-pass variance usually errs by.
+_CLOSEST = 0.05  # The share of the margins below which a closer fit means nothing.
 _SCALE_SCATTER = 0.1  # Other measures of spread differ from σ by this over √M between groups.
 
 
@@ -48,14 +48,15 @@ class Explanation:
         bits, formula = float(CAUSE_BITS * len(self.findings)), self.formula
         if formula and formula.free:
             bits += _lines_bits(self.seen, shared=True)
-        if formula and formula.var_error is not None:  # Each group's variance is a fitted number.
-            seen = self.seen
-            change = np.fmin(
-                1, _USUAL_SHARE * formula.var_error / (seen.fits.var + seen.code.case.eps)
-            )
-            tilts = change / 2 * abs(seen.fits.slope) * seen.std / self._margins
-            bits += 1 + np.log2(np.fmax(1, tilts))[seen.sloped].sum()
-        return bits + (formula.bits if formula else 0)
+        return bits + self.noise_bits + (formula.bits if formula else 0)
+
+    @cached_property
+    def noise_bits(self) -> float:
+        """Where the variance may be off, that of each group is a fitted number."""
+        if self.formula is None or self.formula.var_error is None:
+            return 0.0
+        errors, allowed = residuals(replace(self.formula, var_error=None), self.seen)
+        return 1 + float(np.log2(np.fmax(1, errors[0] / allowed[0]))[self.seen.sloped].sum())
 
     @property
     def doubtful(self) -> bool:
@@ -69,29 +70,35 @@ class Explanation:
         mine, theirs, seen = self.formula, other.formula, self.seen
         if not (mine and theirs and other.seen is seen and mine.free == theirs.free):
             return 0.0
-        groups = seen.sloped.sum() - 1 - mine.free * seen.sloped.shape[1]
-        if groups <= 0:
+        # Equal groups, as in a grey picture's channels, have equal errors and count once.
+        distinct = len(np.unique(seen.fits.var[seen.sloped]))
+        groups = distinct - mine.free * seen.sloped.shape[1] - (not other.exact)
+        if groups < 2:
             return 0.0
         ours, others = (np.sqrt(np.mean(e._tilts**2)) + _CLOSEST for e in (self, other))
         return float(min(groups, _INDEPENDENT) * max(0, np.log2(ours / others) - luck))
 
     @cached_property
-    def _tilts(self) -> np.ndarray:
-        """How far each measured slope is from the formula's, in margins."""
+    def _tilts(self) -> Array:
+        """How far each measured slope is from the formula's, in roundings that don't drift."""
         assert self.formula
-        seen, slope = self.seen, self.seen.fits.slope
-        errors = abs(slope - replace(self.formula, var_error=None).line(seen)[0]) * seen.std
-        return np.nan_to_num(errors / self._margins)[seen.sloped]  # type: ignore[no-any-return]
-
-    @cached_property
-    def _margins(self) -> np.ndarray:
-        """The tilts that rounding explains: the same for all formulas, so that they compare."""
-        return margins(Formula.intended(self.seen), self.seen, self.seen.fits.slope)[0]  # type: ignore[no-any-return]
+        seen, fits = self.seen, self.seen.fits
+        slope, level = replace(self.formula, var_error=None).line(seen)
+        # A mean that is off adds its square to the variance, in every group the same way.
+        lean = abs(slope) * ((fits.level - level) / self.formula.weight) ** 2 / 2
+        errors = np.fmax(0, abs(fits.slope - slope) - lean) * seen.std
+        allowed = margins(Formula.intended(seen), replace(seen, drifts=False), fits.slope)[0]
+        return np.nan_to_num(errors / allowed)[seen.sloped]  # type: ignore[no-any-return]
 
 
 def simplest(found: list[Explanation]) -> list[Explanation]:
     """The best explanation, followed by its rivals."""
     bits = {e: e.bits + CAUSE_BITS * len(e.seen.alignment.findings) for e in found}
+    # A one-pass variance's errors often lean one way, which must not count for a further cause.
+    errors = {e: e.formula.var_error for e in found if e.formula}
+    noisy = {e: np.count_nonzero(error) for e, error in errors.items() if error is not None}
+    for e, groups in noisy.items():
+        bits[e] += min(o.noise_bits for o in noisy if noisy[o] == groups) - e.noise_bits
     close = _within_margin(bits)
     return _within_margin({e: bits[e] + max(map(e.looser_than, close)) for e in close})
 
@@ -109,7 +116,7 @@ def _lines_bits(seen: Evidence, *, shared: bool) -> float:
     """
     formula, fits = Formula.intended(seen), seen.fits
     slope, level = formula.line(seen)
-    spread, (tilt, shift, _) = abs(slope) * seen.std, margins(formula, seen, slope)
+    spread, (tilt, shift, *_) = abs(slope) * seen.std, margins(formula, seen, slope)
     floor = 0 if shared else _SCALE_SCATTER / seen.size**0.5
     dead = seen.flat & (spread > 0) | ~seen.finite & np.isfinite(level)
     bits = float(_FREE_BITS + CAUSE_BITS * (dead.any(axis=0) if shared else dead).sum())

@@ -1,10 +1,9 @@
 """How far correct arithmetic can be from exact: the tolerance of `diagnose` and `verify`.
 
-Errors come in stacks of three, all in y's units: the tilt of a group's line at one standard
-deviation of x, the line's shift, and the largest distance of a value from the line.
+Errors come in stacks of four, all in y's units: the tilt of a group's line at one standard
+deviation of x, the line's shift, and the largest and the root-mean-square distance from the line.
 """
 
-from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -27,11 +26,11 @@ from instnorm_core.norm.layer import Options
 _MEAN_UNITS = 1.5  # The mean is rounded, and so are its products where it is folded into β.
 _SCALE_UNITS = 2  # The variance, ε, the root, its reciprocal and γ.
 _VALUE_UNITS = 2.5  # Four operations on each value, and the fitted line's own error.
+_RMS_UNITS = 0.75  # The same on average, which a short group's may exceed by chance.
 _FLOAT32_EPS = 5e-8  # Even float64 code often holds ε as a float32.
-_FLOORS = np.array([1 / 64, 1 / 16, 1])[:, None, None]  # Shares of assert_close's atol.
+_FLOORS = np.array([1 / 64, 1 / 16, 1, 1 / 2])[:, None, None]  # Shares of assert_close's atol.
 # Sums that add one value after another drift, by these shares of a unit for each value.
-_MEAN_DRIFT = 1 / 6  # When every addition rounds the same way, as with equal values.
-_VAR_DRIFT = 1 / 16  # The same in a vectorized loop, so that it hides less of a wrong variance.
+_DRIFT = 1 / 5  # When every addition rounds the same way, as with equal values.
 _SMALL_SQUARES = 1 / 50  # Squares under half a unit of the sum so far are lost altogether.
 
 
@@ -53,7 +52,8 @@ def margins(formula: Formula, seen: Evidence, slope: Array) -> Array:
     errors = [
         gain * spread + (unit * level + stray) / 2,
         gain * distance + slope * mean_error + unit * (level + spread),
-        _VALUE_UNITS * unit * (level + slope * fits.reach) + stray,
+        _VALUE_UNITS * unit * (level + slope * fits.reach) + 1.5 * stray,
+        (_RMS_UNITS + 2 / seen.size**0.5) * (unit * (level + spread) + stray),
     ]
     return np.nan_to_num(np.array(errors), posinf=0) + _FLOORS * TOLERANCES[seen.declared][1]  # type: ignore[no-any-return]
 
@@ -69,17 +69,18 @@ def _drifts(formula: Formula, seen: Evidence) -> tuple[Array | float, Array | fl
     repeats = np.sqrt(fits.repeats)
     alike = np.fmin(1, repeats + (at_worst * fits.mean) ** 2 / fits.var)
     dwarfed = np.fmin(1, repeats + fits.reach**2 / (seen.size * fits.var))
-    mean = (at_random + _MEAN_DRIFT * at_worst * alike) * (abs(fits.mean) + seen.std * repeats)
-    var = at_random + _VAR_DRIFT * at_worst * dwarfed + _SMALL_SQUARES * at_worst**1.5
+    mean = (at_random + _DRIFT * at_worst * alike) * (abs(fits.mean) + seen.std * repeats)
+    var = at_random + _DRIFT * at_worst * dwarfed + _SMALL_SQUARES * at_worst**1.5
     return mean + at_random * seen.std / 4, var
 
 
 def residuals(formula: Formula, seen: Evidence) -> tuple[Array, Array]:
     """How far y's lines are from the formula's, and how far they may be."""
     fits, (slope, level) = seen.fits, formula.line(seen)
-    errors = np.array([abs(fits.slope - slope) * seen.std, abs(fits.level - level), fits.scatter])
+    tilt, shift = abs(fits.slope - slope) * seen.std, abs(fits.level - level)
+    errors = np.array([tilt, shift, fits.scatter, fits.rms])
     # Where the formula gives NaN, y must have one too, and then there is no line to check.
-    errors[:, ~seen.finite & ~np.isfinite(level)] = 0
+    errors[:, ~np.isfinite(fits.level) & ~np.isfinite(level)] = 0
     return errors, margins(formula, seen, slope)
 
 
@@ -124,12 +125,16 @@ def within_rounding(x: Array | Tensor, y: Array | Tensor, **options: Unpack[Opti
         return y.shape == x.shape
     y = channels_first(y, case.layout.batched) if case.channels_last else y
     alignment = _intended_alignment(case, y)
-    seen = Evidence(alignment, Code(case, False), fit(*alignment.rows), torch.float64)
-    seen = replace(seen, computed=seen.declared)
-    if explains(Formula.intended(seen), seen):
+    seen = Evidence(
+        alignment, Code(case, False), fit(*alignment.rows), coarsest(case.x.dtype, y.dtype)
+    )
+    fitting = explains(Formula.intended(seen), seen)
+    if fitting and seen.finite.all():
         return True
+    # Each NaN has to be in its place, and whatever assert_close accepts is accepted too.
+    allowed = allowed_errors(seen) if fitting else 0
     lines = reference_lines(case)[:, :5].reshape(*alignment.groups, 5)
-    return not distances(*alignment.rows, lines, TOLERANCES[seen.declared], 0).outside.any()
+    return not distances(*alignment.rows, lines, TOLERANCES[seen.declared], allowed).wrong.any()
 
 
 def _intended_alignment(case: Case, y: Tensor) -> Alignment:

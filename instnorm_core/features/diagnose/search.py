@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from instnorm_core.wording import number
 _MOST_CHANGES = 3  # keras-contrib's defaults have three.
 _SCREENED = (8, 24)  # The samples and channels on which every formula is tried first.
 _LUCKY_VALUES = 8  # Groups with fewer values could lie on lines by chance.
+_BENT = 3  # No formula's rounding lets y stray this many times as far as its own line's does.
 _OVERTURNING_BITS = 1.5  # By how much, in every group, a fault must fit closer than rounding does.
 _LEFT_OVER = 0.02  # An imitation that removes all but this share of the error names a cause.
 
@@ -34,16 +36,37 @@ Branch = tuple[Formula, Sequence[Cause]]  # A formula, and the causes that may s
 def search(pair: Pair, others: Iterable[Alignment]) -> list[Explanation]:
     """The simplest explanation and its rivals. `others` are the alignments after the pair's own."""
     seen, found = pair.seen, _by_formula(pair.seen)
-    if any(e.exact and len(e.findings) < 2 for e in found):
-        return simplest(found)
-    # Where y is linear in the intended groups, the axes are right.
-    if not found and (seen.size < _LUCKY_VALUES or not _is_linear(seen.alignment, seen)):
-        for alignment in others:
-            if np.prod(alignment.groups) <= MAX_GROUPS and _is_linear(alignment, seen):
-                found += _by_formula(Evidence.of(alignment, seen.code))
-                if not all(e.free for e in found):
-                    break
-    return simplest(found + _by_imitation(pair))
+    if found and not found[0].findings:
+        if np.isfinite(pair.errors.largest).all():
+            return found
+        found = []  # Rounding makes no NaN, and removes none.
+    found += _by_imitation(pair, (*Eps.DEFAULTS, 1e-4) if all(e.free for e in found) else ())
+    # Where y is linear in most of the intended groups, the axes are right.
+    if not found and (seen.size < _LUCKY_VALUES or _crooked(seen, 1).mean() > 1 / 3):
+        found = [e for e in _by_alignment(others, seen) if seen.size > 2 or not e.free]
+    return simplest(found)
+
+
+def _by_alignment(alignments: Iterable[Alignment], first: Evidence) -> list[Explanation]:
+    """The formulas that fit under any alignment in which a sample of y is linear in x."""
+    found, tried = list[Explanation](), [first.alignment]
+    for alignment in alignments:
+        named = {name for e in found if not e.free for name in e.seen.alignment.findings}
+        repeats = alignment.bare or not alignment.has_channels or alignment.findings.keys() <= named
+        if named and repeats:
+            continue  # It could only find the same fault again, or a finer cut of its groups.
+        if np.prod(alignment.groups) > MAX_GROUPS or any(map(alignment.pairs_like, tried)):
+            continue
+        tried.append(alignment)
+        sample = Evidence.of_sample(alignment, first.code)
+        telling = (sample.finite & (sample.fits.distinct > 2)).sum()
+        if sample.sloped.any() and _crooked(sample, _BENT).sum() <= telling / 2:
+            found += _by_formula(seen := Evidence.of(alignment, first.code))
+            # In 16 bits, or across the channels, two orders can give all but the same output.
+            unique = alignment.has_channels and seen.computed.itemsize > 2
+            if unique and any(e.exact for e in found):
+                break
+    return found
 
 
 def determined_eps(formula: Formula, seen: Evidence) -> float | None:
@@ -55,17 +78,12 @@ def determined_eps(formula: Formula, seen: Evidence) -> float | None:
     return None if any(fits) else formula.eps
 
 
-def _is_linear(alignment: Alignment, intended: Evidence) -> bool:
-    """Whether y lies on a line in most groups of a sample."""
-    seen = Evidence.of_sample(alignment, intended.code)
-    return bool(_crooked(seen).sum() <= (seen.finite & (seen.fits.distinct > 2)).sum() / 2)
-
-
-def _crooked(seen: Evidence) -> Array:
-    """The groups in which y strays further from its own line than any formula's rounding allows."""
+def _crooked(seen: Evidence, times: float) -> Array:
+    """The groups in which y strays from its own line by so many times what rounding allows."""
     fits = seen.fits
     own = Formula(fits.mean, fits.var, 0, fits.slope, fits.level, 0.0)
-    return fits.scatter > 3 * margins(own, seen, fits.slope)[2]  # type: ignore[no-any-return]
+    allowed = times * margins(own, seen, fits.slope)
+    return (fits.scatter > allowed[2]) | (fits.rms > allowed[3])  # type: ignore[no-any-return]
 
 
 def _by_formula(seen: Evidence) -> list[Explanation]:
@@ -75,17 +93,15 @@ def _by_formula(seen: Evidence) -> list[Explanation]:
     misfit = np.nan_to_num(errors / allowed, nan=np.inf).max(axis=0)
     if misfit.max() > 1:
         return _confirmed(seen, misfit)
-    # Rounding alone explains y. Only a fault that needs no fitted number and fits far more closely
-    # overturns that, and only if the slopes are further off than one rounding puts them.
-    rounding = Explanation(seen, {}, intended)
-    if not (errors[0] > seen.unit * abs(seen.fits.slope) * seen.std).any():
-        return [rounding]
-    closer = [
-        e
-        for e in _confirmed(seen, misfit)
-        if e.exact and rounding.looser_than(e, _OVERTURNING_BITS) > e.bits + MARGIN_BITS
-    ]
-    return closer or [rounding]
+    # Rounding explains y. Where the slopes are off by more than one rounding, yet still well known,
+    # a fault may overturn that: one that has no fitted number, and fits far more closely.
+    spread, closer = abs(seen.fits.slope) * seen.std, []
+    if (errors[0] > seen.unit * spread).any() and (allowed[0] < spread / 10).mean() > 0.5:
+        steady = replace(seen, drifts=False)
+        looser = partial(Explanation(steady, {}, intended).looser_than, luck=_OVERTURNING_BITS)
+        exact = (e for e in _confirmed(steady, misfit) if e.exact)
+        closer = [e for e in exact if looser(e) > e.bits + MARGIN_BITS]
+    return closer or [Explanation(seen, {}, intended)]
 
 
 def _confirmed(seen: Evidence, misfit: Array) -> list[Explanation]:
@@ -112,7 +128,9 @@ def _telling_groups(misfit: Array) -> Any:
 def _fitting(seen: Evidence, causes: Sequence[Cause]) -> list[Explanation]:
     """Change the intended formula by one cause, then by two and three, while that could pay."""
     found: list[Explanation] = []
-    branches: list[Branch] = [] if _crooked(seen).any() else [(Formula.intended(seen), causes)]
+    if _crooked(seen, _BENT).any():
+        return found
+    branches: list[Branch] = [(Formula.intended(seen), causes)]
     for changes in range(1, _MOST_CHANGES + 1):
         if any(e.bits + MARGIN_BITS <= changes * CAUSE_BITS for e in found):
             break
@@ -132,10 +150,10 @@ def _changed(parents: list[Branch], seen: Evidence) -> Iterator[Branch]:
                 yield formula, causes[i + 1 :]
 
 
-def _by_imitation(pair: Pair) -> list[Explanation]:
+def _by_imitation(pair: Pair, other_eps: Iterable[float]) -> list[Explanation]:
     """The imitations that match to within rounding or, failing that, those that nearly do."""
     intended, near = pair.formula.eps, list[Explanation]()
-    for eps in dict.fromkeys((intended, *Eps.DEFAULTS, 1e-4)):
+    for eps in dict.fromkeys((intended, *other_eps)):
         other, exact = pair.with_eps(eps), []
         also = {} if eps == intended else Eps().finding(eps, f"about {number(eps)}", intended)
         for cause in APPLIED:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import product
 from math import prod
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from instnorm_core.errors import InstNormError
 from instnorm_core.features.diagnose.designs import DESIGNS, PROBE, Design
-from instnorm_core.features.diagnose.diagnosis import Diagnosis, diagnose
+from instnorm_core.features.diagnose.diagnosis import Diagnosis, diagnosis
 from instnorm_core.features.diagnose.gradients import cotangent, gradient_fault
 from instnorm_core.features.diagnose.rounding import within_rounding
 from instnorm_core.markup import code_block
@@ -23,6 +24,7 @@ from instnorm_core.plotting.document import Document, Drawn
 from instnorm_core.wording import count
 
 Check = Literal["call", "input", "shape", "dtype", "values", "independence", "gradient"]
+_MOST_CHANNELS = 4096
 _MOST_PROBES = 8  # Inputs that are diagnosed before an open question is left open.
 
 
@@ -65,9 +67,9 @@ class Verification(Drawn):
             return f"All {self.cases} cases passed. {gradients if self.gradients else unchecked}"
         first = self.failures[0]
         lines = [f"{len(self.failures)} of {count(self.cases, 'case')} failed."]
-        lines += [f"The smallest has {first.case}.", first.message]
+        lines += [f"The smallest: {first.case}.", first.message]
         if self.diagnosed not in ("", first.case):
-            lines.append(f"The cause shows best with {self.diagnosed}.")
+            lines.append(f"The cause shows best in another case: {self.diagnosed}.")
         return "\n".join(lines)
 
     def __repr__(self) -> str:
@@ -103,41 +105,17 @@ def verify(
         channels: The number of channels, if it supports only one.
         affine: Whether to call it as `function(x, weight, bias)`, with a γ and β for each channel.
     """
-    formats = [DTYPES.get(_name(dtype)) for dtype in _several(dtypes)]
-    for broken, rule in (
-        (
-            not callable(function),
-            f"verify needs a function of x, but got {type(function).__name__}",
-        ),
-        (
-            not {1, 2, 3} >= set(axes := _several(dims)) > set(),
-            f"dims can hold 1, 2 and 3, but got {dims!r}",
-        ),
-        (
-            not formats or None in formats,
-            f"dtypes can hold {', '.join(DTYPES)}, but got {dtypes!r}",
-        ),
-        (
-            channels is not None and not (isinstance(channels, int) and 0 < channels <= 2**14),
-            f"channels must be a whole number from 1 to 16,384, but got {channels!r}",
-        ),
-        (
-            numpy and (torch.bfloat16 in formats or str(device) != "cpu"),
-            "NumPy arrays are on the CPU and have no bfloat16",
-        ),
-    ):
-        if broken:
-            raise InstNormError(f"{rule}. Change that argument.")
-    subject = _Subject(
-        function, _device(device), checked_eps(eps), channels_last, numpy, channels, affine
-    )
-    runs = [
-        _Run(subject, design, n, dtype)
-        for design in DESIGNS
-        for n in axes
-        for dtype in formats
-        if dtype
-    ]
+    axes, formats = _several(dims), [_dtype(dtype) for dtype in _several(dtypes)]
+    _require(callable(function), "function must be callable", function)
+    _require(axes and all(n in (1, 2, 3) for n in axes), "dims can hold 1, 2 and 3", dims)
+    _require(formats, "dtypes needs at least one", dtypes)
+    known = channels is None or channels in range(1, _MOST_CHANNELS + 1)
+    _require(known, f"channels must be None, or from 1 to {_MOST_CHANNELS:,}", channels)
+    as_arrays = torch.bfloat16 not in formats and str(device) == "cpu"
+    _require(as_arrays or not numpy, "NumPy has no GPU and no bfloat16", (device, dtypes))
+    options = Options(eps=checked_eps(eps), channels_last=channels_last)
+    subject = _Subject(function, _device(device), options, numpy, channels, affine)
+    runs = [_Run(subject, *case) for case in product(DESIGNS, axes, formats)]
     runs.sort(key=lambda run: prod(run.shape))
     failed = {run: failure for run in runs if (failure := run.failure())}
     # Wrong values make wrong gradients too, so those come last.
@@ -154,11 +132,11 @@ def verify(
 def _diagnosed(result: Verification, runs: list["_Run"]) -> Verification:
     for run in runs[:_MOST_PROBES]:
         with suppress(InstNormError):  # y's shape may be one that no order of axes gives.
-            diagnosis = diagnose(run.given(run.x), run.y, **run.options)
-            if diagnosis.verdict == "explained":
-                return replace(result, diagnosis=diagnosis, diagnosed=run.name)
+            found = diagnosis(run.case, run.y, arrays=run.subject.numpy)
+            if found.verdict == "explained":
+                return replace(result, diagnosis=found, diagnosed=run.name)
             if result.diagnosis is None or run.design is PROBE:
-                result = replace(result, diagnosis=diagnosis, diagnosed=run.name)
+                result = replace(result, diagnosis=found, diagnosed=run.name)
     return result
 
 
@@ -166,8 +144,15 @@ def _several(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def _name(dtype: Any) -> str:
-    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+def _require(holds: object, rule: str, got: object) -> None:
+    if not holds:
+        raise InstNormError(f"{rule}, but got {got!r}. Change that argument of verify.")
+
+
+def _dtype(dtype: Any) -> torch.dtype:
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    _require(name in DTYPES, f"dtypes can hold {', '.join(DTYPES)}", dtype)
+    return DTYPES[name]
 
 
 def _device(device: str | torch.device) -> torch.device:
@@ -185,8 +170,7 @@ class _Subject:
 
     function: Callable[..., Any]
     device: torch.device
-    eps: float
-    channels_last: bool
+    options: Options
     numpy: bool
     channels: int | None
     affine: bool
@@ -196,28 +180,31 @@ class _Run:
     """One case: a design with some spatial axes and a dtype. `x` is always channels-first."""
 
     def __init__(self, subject: _Subject, design: Design, dims: int, dtype: torch.dtype) -> None:
-        self.subject, self.design, self.dtype = subject, design, dtype
-        channels = subject.channels or design.channels
-        self.shape = (design.samples, channels, *design.spatial[dims - 1])
-        self.x = design.input(self.shape, subject.eps, dtype).to(subject.device)
+        self.subject, self.design = subject, design
+        self.options, channels = subject.options.copy(), subject.channels or design.channels
+        self.last, self.shape = self.options["channels_last"], design.shape(dims, channels)
+        self.x = design.input(self.shape, self.options["eps"], dtype).to(subject.device)
         self.parameters: list[Tensor] = []
-        self.options = Options(eps=subject.eps, channels_last=subject.channels_last)
         if subject.affine:
             values = np.random.default_rng(0).uniform((0.5, -1), (2, 1), (channels, 2)).T.copy()
             values[0, 1::3] *= -1
             weight, bias = self.parameters = [*torch.from_numpy(values).to(self.x)]
             self.options |= Options(weight=weight, bias=bias)
-        self.name = f"{design.name}: x is {dtype_name(dtype)} {tuple(self.given(self.x).shape)}"
-        self.y: Any = None
+        self.name = f"{design.name}, {dtype_name(dtype)} {tuple(self.given(self.x).shape)}"
+        self.y = self.x  # Until the function has been called.
         self.had_gradient = False
 
+    @property
+    def case(self) -> Case:
+        return Case.of(self.given(self.x), **self.options)
+
     def given(self, x: Tensor) -> Tensor:
-        return x.movedim(1, -1) if self.subject.channels_last else x
+        return x.movedim(1, -1) if self.last else x
 
     def arguments(self, x: Tensor) -> tuple[Any, ...]:
         """Fresh copies, since the function may write to them."""
         tensors = (
-            self.design.stored(x, self.subject.channels_last),
+            self.design.stored(x, self.last),
             *map(torch.clone, self.parameters),
         )
         return tuple(tensor.numpy() for tensor in tensors) if self.subject.numpy else tensors
@@ -231,7 +218,7 @@ class _Run:
 
     def _faults(self) -> Iterator[tuple[Check, str]]:
         x, arguments = self.given(self.x), self.arguments(self.x)
-        self.y, y = _call(self.subject.function, arguments)
+        self.y = y = _call(self.subject.function, arguments).detach().clone()
         names = ("x", "weight", "bias")
         for name, after, before in zip(names, arguments, (x, *self.parameters), strict=False):
             if not float_tensor(after).equal(before):
@@ -244,7 +231,7 @@ class _Run:
             yield "dtype", f"y is {dtype_name(y.dtype)}, and should have x's dtype. Cast it back."
         if len(x) > 1 and self.design is PROBE:
             others = torch.cat([self.x[:1], 50 * self.x[1:].flip(-1) + 100])
-            first = _call(self.subject.function, self.arguments(others))[1][:1]
+            first = _call(self.subject.function, self.arguments(others))[:1]
             if not within_rounding(x[:1], first, **self.options):
                 yield "independence", "Sample 0's output changed when the other samples did."
         if self.design.gradient and not self.subject.numpy and (fault := self._gradient_fault()):
@@ -255,19 +242,19 @@ class _Run:
     def _gradient_fault(self) -> str:
         leaves = [tensor.detach().requires_grad_() for tensor in self.arguments(self.x)]
         try:
-            y = _call(self.subject.function, leaves)[1]
+            y = _call(self.subject.function, leaves)
         except _Raised:
             return ""  # It took the same values just now, so it only refuses to be differentiated.
         if not y.requires_grad:
             return ""
-        self.had_gradient, case = True, Case.of(self.given(self.x), **self.options)
+        self.had_gradient, case = True, self.case
         upstream = cotangent(case)
         try:
             found = torch.autograd.grad(y, leaves, self.given(upstream), allow_unused=True)
         except Exception as error:
             return f"The backward pass raised {type(error).__name__}: {error}"
         of_x = found[0]
-        if of_x is not None and self.subject.channels_last:
+        if of_x is not None and self.last:
             of_x = channels_first(of_x, batched=True)
         return gradient_fault(case, upstream, [of_x, *found[1:]])
 
@@ -276,14 +263,14 @@ class _Raised(Exception):
     """The user's function raised, or returned something other than a tensor of floats."""
 
 
-def _call(function: Callable[..., Any], arguments: Iterable[Any]) -> tuple[Any, Tensor]:
-    """What the function returns, and that as a tensor."""
+def _call(function: Callable[..., Any], arguments: Iterable[Any]) -> Tensor:
+    """What the function returns, as a tensor."""
     try:
         y = function(*arguments)
     except Exception as error:
         raise _Raised(f"The function raised {type(error).__name__}: {error}") from error
     try:
-        return y, float_tensor(y)
+        return float_tensor(y)
     except InstNormError:
         kind = getattr(y, "dtype", type(y).__name__)
         raise _Raised(

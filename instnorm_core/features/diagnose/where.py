@@ -6,14 +6,46 @@ from typing import NamedTuple
 
 import numpy as np
 
-from instnorm_core.features.diagnose.fits import Fits
+from instnorm_core.features.diagnose.fits import Distances, Fits
 from instnorm_core.features.diagnose.pair import Pair
 from instnorm_core.kernels.formats import Array
+from instnorm_core.measure.maps import GroupMap
 from instnorm_core.measure.window import group_name
-from instnorm_core.norm.layout import Layout
+from instnorm_core.norm.layout import Layout, layout_of
 from instnorm_core.wording import count, digits_for, listed, number
 
+_NEGLIGIBLE = 1e-5  # A share of σ that is too small to show in a sentence.
 _MAP_SIDE = 64  # Cells along each side of the map of positions, or their square for one axis.
+
+
+@dataclass(frozen=True)
+class Errors:
+    """y against one account of it: the largest error, overall and in each group."""
+
+    largest: float
+    outside_tolerance: int
+    worst_group: str
+    groups: GroupMap
+
+    @classmethod
+    def of(cls, errors: Distances, layout: Layout) -> "Errors":
+        largest = errors.largest
+        if largest.shape != (layout.samples, layout.channels):  # Another alignment's groups.
+            shape = (*largest.shape, len(errors.by_position))
+            layout = layout_of(shape[not layout.batched :], layout.batched)
+        worst = group_name(layout, int(largest.argmax()))
+        groups = GroupMap.of(layout, largest, worst=True)
+        return cls(float(largest.max()), int(errors.outside.sum()), worst, groups)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Some values of the group with the largest error, and the line intended for them."""
+
+    x: Array
+    y: Array
+    intended: Array
+    omission: str
 
 
 class Moments(NamedTuple):
@@ -80,9 +112,7 @@ class Where:
     def omission(self) -> str:
         if prod(self.block) == 1 or not self.values:
             return ""
-        return (
-            f"Each cell of the positions shows the largest of {' × '.join(map(str, self.block))}."
-        )
+        return f"A cell of the second map covers {' × '.join(map(str, self.block))} positions."
 
     @property
     def places(self) -> str:
@@ -110,14 +140,17 @@ class Where:
         if not self.values or not np.isfinite(true).all():
             return ""
 
+        gaps = np.abs(np.subtract(implied, true))
+        gaps = np.where(gaps > _NEGLIGIBLE * true.std, gaps, true.std)
+
         def text(moments: Moments) -> str:
-            digits = (digits_for(t, abs(i - t), 2) for i, t in zip(implied, true, strict=True))
-            mean, std = (number(v, min(max(n, 3), 9)) for v, n in zip(moments, digits, strict=True))
-            return f"{mean} and {std}"
+            """With enough digits to show how the two differ."""
+            digits = (max(3, digits_for(*pair, 2)) for pair in zip(true, gaps, strict=True))
+            return " and ".join(map(number, moments, digits))
 
         if not np.isfinite(implied).all():
             return f"In {self.group}, y implies no mean or σ; the true ones are {text(true)}."
-        subject = "y implies" if self.linear else "y is no line in x. The nearest one implies"
+        subject = "y implies" if self.linear else "y isn't linear in x. Its best line implies"
         return (
             f"In {self.group}, {subject} a mean and σ of {text(implied)}; the true ones are "
             f"{text(true)}."

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from benchmarks.faults import Implementation
 from instnorm_core import diagnose, instance_norm
+from instnorm_core.data.photos import photo_batch
 from instnorm_core.features.diagnose.rounding import allowance, within_rounding
 from instnorm_core.norm.case import Case
 from tests.support import normal, varied
@@ -217,6 +218,16 @@ def test_both_sums_overflow_float16(x):
     says(x, (x - mean) / (square - mean * mean + 1e-5).sqrt(), "overflow", "float16")
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_one_pass_variance_in_16_bits_is_told_from_any_other_gain(dtype):
+    x = (normal(2, 8, 500) + 8).to(dtype)
+    mean = x.mean(2, keepdim=True)
+    y = (x - mean) / ((x * x).mean(2, keepdim=True) - mean * mean + 1e-5).sqrt()
+    says(x, y, "one_pass_variance")
+    gain = 1 + 0.1 * normal(2, 8, 1, seed=1, dtype=dtype)
+    assert diagnose(x, norm(x) * gain).verdict != "explained"
+
+
 def test_an_output_too_large_for_its_dtype_is_an_overflow():
     x, weight = varied(2, 3, 50).half(), torch.tensor([1, 5e4, 2])
     result = says(x, norm(x.float(), weight=weight).half(), "overflow", "output", weight=weight)
@@ -274,6 +285,33 @@ def test_an_unbiased_variance_shows_in_a_large_image():
     x = varied(2, 4, 256, 256)
     var, mean = torch.var_mean(x, (2, 3), keepdim=True)
     says(x, (x - mean) / (var + 1e-5).sqrt(), "unbiased_variance")
+
+
+def test_a_small_eps_shows_through_the_drift_that_a_photo_allows():
+    x = photo_batch(["chelsea"])
+    says(x, norm(x, eps=1e-6), "eps", "1e-6")
+
+
+def test_sums_that_add_one_value_after_another_are_rounding():
+    x = (normal(1, 300, 300, 4) + 1).relu().numpy()
+    y = (x - x.mean((1, 2), keepdims=True)) / np.sqrt(x.var((1, 2), keepdims=True) + 1e-5)
+    assert set(diagnose(x, y, channels_last=True).causes) <= {"low_precision"}
+
+
+def test_sums_that_are_kept_in_float16_stop_growing():
+    x = np.random.default_rng(0).random((4, 4, 16384)).astype(np.float16)
+    centred = x - x.cumsum(2)[..., -1:] / np.float16(16384)
+    var = (centred * centred).cumsum(2)[..., -1:] / np.float16(16384)
+    says(x, centred / np.sqrt(var + 1e-5), "low_precision", "stopped growing")
+
+
+def test_a_nan_that_y_has_lost_is_no_rounding():
+    x = varied(2, 3, 20)
+    y = norm(x)
+    x[0, 1, 5] = y[0, 1, 5] = np.nan
+    assert diagnose(x, y).verdict == "unexplained"
+    assert not within_rounding(x, y)
+    assert within_rounding(x, norm(x))
 
 
 def test_the_tensors_stay_resizable_and_the_result_draws_itself(notebook):

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from instnorm_core import diagnose
-from instnorm_core.features.diagnose.causes import NAMES
+from instnorm_core.features.diagnose.causes import APPLIED, NAMES
 from tests.support import normal, varied
 
 WEIGHT, BIAS = torch.tensor([0.5, 2, 1.5, 0.7]), torch.tensor([1, -1, 0.25, 0.1])
@@ -234,3 +234,4 @@ def test_a_folded_mean_with_running_statistics_is_not_fixed_by_centring_x():
 
 def test_every_cause_has_a_fix_that_is_tested():
     assert {case[0] for case in (*ANY_LAYOUT, *OTHERS)} == set(NAMES)
+    assert sorted(NAMES) == sorted(cause.name for cause in APPLIED)

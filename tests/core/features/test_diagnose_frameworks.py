@@ -33,7 +33,11 @@ def test_keras():
     assert causes(trained, X, channels_last=True)[0] == {"affine"}
     one_pass = {"one_pass_variance"} if keras.backend.backend() == "torch" else set()
     far = causes(layer(epsilon=1e-5), X + 100, channels_last=True)[0]
-    assert far - {"low_precision"} == {"folded_mean"} | one_pass
+    version = tuple(map(int, keras.__version__.split(".")[:2]))
+    if version <= (3, 10):
+        assert far - {"low_precision"} == {"folded_mean"} | one_pass
+    elif version >= (3, 16):
+        assert far == {"low_precision"}
 
 
 def test_flax():

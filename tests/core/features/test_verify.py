@@ -147,7 +147,7 @@ def test_the_smallest_failure_is_reproducible_and_the_same_every_time(notebook):
         return y
 
     result = verify(blocks_of_32)
-    assert "many channels: x is float32 (2, 67, 5)" in repr(result)
+    assert "many channels, float32 (2, 67, 5)" in repr(result)
     assert repr(result) == repr(verify(blocks_of_32))
     assert not blocks_of_32(*result.failures[0].arguments)[:, 32:].any()
     assert "3 of 51 cases failed" in notebook(result)[0]["text/html"]

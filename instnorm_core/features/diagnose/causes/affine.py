@@ -34,7 +34,8 @@ class Affine(Cause):
                     break  # Beside two other causes, only the usual slip is worth a try.
         # With one sample, free lines absorb every other cause but those that give NaN or β.
         alone = len(formula.mean) > 1 or formula.findings.keys() <= {"overflow"}
-        if can_be_tested(seen) and alone and formula.size:
+        blank = not (seen.sloped.any() or "overflow" in formula.findings)  # γ = 0 fits any such y.
+        if can_be_tested(seen) and alone and formula.size and not blank:
             fitted = with_free_lines(formula, seen)
             yield self.changed(fitted, self._measured(fitted, formula), self._loading(seen))
 
@@ -62,15 +63,8 @@ class Affine(Cause):
         """The recovered values, from the first channel in which they differ much."""
         change = abs(fitted.weight - intended.weight) + abs(fitted.bias - intended.bias)
         start = int((change.max(axis=0) > change.max() / 100).argmax())
-        weight, bias = (
-            listed(
-                [number(round(value, 5)) for value in part[0, start:][:4]]
-                + [""] * (part.shape[1] - start - 4),
-                4,
-            )
-            for part in (fitted.weight, fitted.bias)
-        )
-        return f"{f'from channel {start} on, ' * bool(start)}γ is {weight}, and β is {bias}"
+        texts = (_listed(part[0, start:]) for part in (fitted.weight, fitted.bias))
+        return f"from channel {start} on, " * bool(start) + "γ is {}, and β is {}".format(*texts)
 
     @staticmethod
     def _loading(seen: Evidence) -> str:
@@ -91,7 +85,7 @@ class Affine(Cause):
             return
         plain = replace(pair.formula, weight=seen.pick(1.0), bias=seen.pick(0.0))
         bare, (channels, sampled) = replace(pair, formula=plain), (shape[1], seen.alignment.sampled)
-        sample = bare.expected_at(sampled[:2], seen.alignment.sample[0])
+
         weight, bias = torch.tensor(case.weight), torch.tensor(case.bias)
         for axis in range(2, len(shape)):
             position = torch.arange(shape[axis]).view(-1, *[1] * (len(shape) - axis - 1))
@@ -102,8 +96,13 @@ class Affine(Cause):
                 counted % channels,
             ):
                 at = index.expand(shape[2:]).take(torch.from_numpy(sampled[2]))
-                if pair.resembles(sample * weight[at] + bias[at]):
+                if pair.resembles(bare.sample * weight[at] + bias[at]):
                     letter = case.layout.axes[axis - len(shape)]
                     how = f"γ and β run along {letter}, not along the channels"
                     output = bare.expected * weight[index].to(pair.x) + bias[index].to(pair.x)
                     yield Imitation(self.found(how, f"y = normalized{seen.code.affine}"), output)
+
+
+def _listed(values: Array, most: int = 4) -> str:
+    shown = [number(round(value, 5)) for value in values[:most]]
+    return listed(shown + [""] * (len(values) - most), most)  # The rest are only counted.

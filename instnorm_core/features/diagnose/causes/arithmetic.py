@@ -30,33 +30,26 @@ class Overflow(Cause):
         dead = seen.flat & varies | spoiled
         if formula.rare or not dead.any():
             return
-        slope, level = formula.line(seen)
-        largest, square = abs(fits.mean) + fits.reach, formula.var + formula.mean**2
-        least = np.maximum(abs(fits.mean), fits.reach - abs(fits.mean))
+        (slope, level), size = formula.line(seen), formula.size
         steps = {
-            "the variance": (formula.var, formula.var),
-            "the output": (
-                abs(slope) * fits.reach - abs(level),
-                abs(slope) * fits.reach + abs(level),
-            ),
-            "x": (least, largest),
+            "the variance": formula.var,
+            "the output": abs(slope) * fits.reach + abs(level),
+            "x": fits.peak,
         }
-        if formula.size:
-            steps |= {"the squares": (fits.reach**2,) * 2, "x²": (least**2, largest**2)}
+        steps |= {"the squares": fits.reach**2, "x²": fits.peak**2} if size else {}
         sums = {
-            "the sum of squares": (formula.size * formula.var,) * 2,
-            "the sum of x²": (formula.size * square,) * 2,
-            "the sum of x": (formula.size * abs(formula.mean),) * 2,
+            "the sum of squares": size * formula.var,
+            "the sum of x²": size * (formula.var + formula.mean**2),
+            "the sum of x": size * abs(formula.mean),
         }
         for dtype in (torch.float32, torch.float16):
             known = dtype in (torch.float32, seen.computed)
-            limit = torch.finfo(dtype).max
-            for step, (low, high) in (steps | sums if known else steps).items():
+            if not known and seen.sloped.any():
+                return  # The digits of the groups that are left would have shown float16.
+            for step, value in (steps | sums if known else steps).items():
                 # Just those groups are lost in which this step passes the limit, within 2%.
-                exact = (high > 0.98 * limit)[dead].all() and dead[
-                    varies & (low > 1.02 * limit)
-                ].all()
-                if exact and (known or not seen.sloped.any()):
+                share = value / torch.finfo(dtype).max
+                if (share[dead] > 0.98).all() and dead[varies & (share > 1.02)].all():
                     how = f"{step} overflowed {dtype_name(dtype)} in {count(dead.sum(), 'group')}"
                     var = np.where(spoiled, np.nan, np.where(dead, np.inf, formula.var))
                     yield self.changed(formula, how, _widened(dtype), var=var)
@@ -65,7 +58,7 @@ class Overflow(Cause):
 
 class OnePassVariance(Cause):
     name = "one_pass_variance"
-    known_for = "Flax, unless use_fast_variance=False; Keras on its torch backend; many GPU kernels"
+    known_for = "Flax, unless use_fast_variance=False; older Keras on torch; many GPU kernels"
     _UNITS = 3  # Roundings of mean(x²), beside the drift of its sums.
     _FINEST = 256  # A difference of two rounded numbers is 0, or at least a rounding over this.
 
@@ -73,6 +66,11 @@ class OnePassVariance(Cause):
         """mean(x²) - mean(x)² is off by some roundings of mean(x²), and can come out negative."""
         square, var = formula.mean**2, formula.var
         if formula.rare or not formula.size or not (square > _FAR**2 * var).any():
+            return
+        divisor = formula.weight / seen.fits.slope
+        if seen.computed.itemsize == 2 and not self._on_grid(
+            divisor**2 - formula.eps, square, seen
+        ):
             return
         drift = min(seen.unit, torch.finfo(torch.float32).eps) * formula.size
         drift = drift / formula.size**0.5 + drift / 8 * np.fmin(1, drift**2 * square / var)
@@ -85,15 +83,28 @@ class OnePassVariance(Cause):
         var = np.where(negative, np.nan, var)
         yield self.changed(formula, how, fix, var=var, var_error=error)
         # Where the variance came out as 0, the divisor is ε's alone, which gives ε away.
-        tiny = (formula.weight / seen.fits.slope) ** 2 < seen.unit * square / self._FINEST
+        tiny = divisor**2 < seen.unit * square / self._FINEST
+        tiny |= np.isclose(
+            divisor, formula.divisor.of(0 * square, formula.eps), 1 / self._FINEST, 0
+        )
         if (lost := seen.sloped & tiny & (error > var)).any():
             var, error = np.where(lost, 0, var), np.where(lost, 0, error)
             yield self.changed(formula, how, fix, var=var, var_error=error)
 
+    @staticmethod
+    def _on_grid(var: Array, square: Array, seen: Evidence) -> bool:
+        """Whether each variance is a whole number of roundings of mean(x)², as a difference is.
+
+        In 16 bits the error's bound is so wide that it would fit nearly anything by itself.
+        """
+        step = seen.unit * 2 ** np.floor(np.log2(square)) / 2
+        off = abs(var - np.round(var / step) * step)
+        return not (off > step / 16 + 8 * seen.unit * abs(var))[seen.sloped].any()
+
 
 class FoldedMean(Cause):
     name = "folded_mean"
-    known_for = "torch itself on the CPU, ONNX Runtime, and Keras"
+    known_for = "torch itself on the CPU, ONNX Runtime, and older Keras"
 
     def roundings(self, formula: Formula, seen: Evidence) -> Iterator[Findings]:
         """x·α and β are each as large as the offset, and are rounded before they cancel."""
@@ -103,12 +114,13 @@ class FoldedMean(Cause):
         # The margins that the same lines would have if x were centred on 0.
         centred = replace(seen, all_fits=seen.all_fits._replace(mean=0 * seen.all_fits.mean))
         moved = replace(formula, mean=formula.mean - fits.mean)
-        _, shift, scatter = margins(moved, replace(centred, drifts=False), slope)
+        _, shift, scatter, _ = margins(moved, replace(centred, drifts=False), slope)
         # After x - mean, y is β where x is a number of the format. After folding, it needn't be.
         mean = fits.mean - (fits.level - formula.bias) / np.where(seen.sloped, fits.slope, slope)
         nearest = mean if seen.computed == torch.float64 else mean.astype(np.float32)
         between = abs((mean - nearest) * slope) > 2 * shift
-        shifted = between.any() and not formula.free and not _drifted(formula, seen)
+        exact = not formula.free and formula.var_error is None
+        shifted = exact and between.any() and not _drifted(formula, seen)
         far = formula.mean**2 > _FAR**2 * np.fmin(formula.var, fits.var)
         if far.any() and (shifted or (fits.scatter > scatter).any()):
             how = f"y is computed as x·α + β in {dtype_name(seen.computed)}, which cancels where "
@@ -123,8 +135,24 @@ class LowPrecision(Cause):
         "mixed precision, 16-bit exports, torch itself on 16-bit input, and long float32 sums"
     )
 
+    def formulas(self, formula: Formula, seen: Evidence) -> Iterator[Formula]:
+        """A sum that is kept in 16 bits stops growing at a power of two, which dwarfs each term."""
+        fits, size = seen.fits, formula.size
+        if formula.findings or seen.computed.itemsize > 2 or size * seen.unit < 2:
+            return
+        mean = fits.mean - (fits.level - formula.bias) / fits.slope
+        var = (formula.weight / fits.slope) ** 2 - formula.eps
+        mean, var = (np.sign(a) * 2 ** np.round(np.log2(abs(a) * size)) / size for a in (mean, var))
+        mean = np.where(abs(fits.mean) - abs(mean) > seen.std / 8, mean, fits.mean)
+        terms = fits.var + (fits.mean - mean) ** 2
+        if ((var < terms) & (var * size * seen.unit > terms)).all():
+            how = f"the sums were kept in {dtype_name(seen.computed)}, where they stopped growing"
+            yield self.changed(formula, how, _widened(seen.computed), mean=mean, var=var, bits=2)
+
     def roundings(self, formula: Formula, seen: Evidence) -> Iterator[Findings]:
         dtype, name = seen.computed, dtype_name(seen.computed)
+        if self.name in formula.findings:
+            return
         if dtype != seen.declared:
             how = f"y was computed in {name}"
         elif formula.var_error is not None:

@@ -128,7 +128,12 @@ class WrongAxes(Cause):
     def formulas(self, formula: Formula, seen: Evidence) -> Iterator[Formula]:
         if not (formula.size and seen.alignment.has_channels):
             return
+        if MemoryOrder.name in seen.alignment.findings:  # Shared statistics hide the order.
+            return
         samples, channels = seen.alignment.groups
+        if channels > seen.code.case.layout.channels == 1:
+            return  # Pooling the pieces of one channel makes tiles.
+
         blocks = {
             (samples, channels): "one mean and one variance served the whole tensor",
             (samples, 1): "statistics were shared across the batch, as in BatchNorm",
@@ -136,7 +141,7 @@ class WrongAxes(Cause):
             "as unbatched",
         }
         for across in range(2, channels // 2 + 1):
-            if channels % across == 0 and seen.code.case.layout.channels > 1:  # Or else, tiles.
+            if channels % across == 0:
                 how = f"as in GroupNorm with {channels // across} groups"
                 blocks[1, across] = f"channels shared statistics, {how}"
         blocks.pop((1, 1), None)

@@ -111,12 +111,15 @@ class Eps(Cause):
             exact = high < 1.25 * low or high == 0
             text = number(eps, 6) if exact else f"roughly {number(eps, 1)}"
             values[eps] = text if eps or exact else f"under {number(high, 1)}"
+            # Where the range is wide, one of these may still fit far more closely than the rest.
+            values = {e: f"about {number(e)}" for e in self.DEFAULTS if low < e < high} | values
         if not formula.rare:  # `affine` comes next, and under another γ that range is wrong.
             for eps in self._under_any_weight(formula, seen):
                 values.setdefault(eps, f"about {number(eps)}")
         for eps, text in values.items():
-            if eps != formula.eps:
-                digits = f"{eps:.9e}".partition("e")[0].replace(".", "").rstrip("0")
+            digits = f"{eps:.9e}".partition("e")[0].replace(".", "").rstrip("0")
+            # An ε of many digits can make up for nearly any other cause that is wrong.
+            if eps != formula.eps and (len(digits) <= 2 or not formula.findings):
                 bits = 0 if digits in ("", "1") else self._ODD_BITS + math.log2(10) * len(digits)
                 findings = formula.findings | self.finding(eps, text, formula.eps)
                 yield replace(formula, eps=eps, findings=findings, bits=formula.bits + bits)
@@ -142,7 +145,7 @@ class Eps(Cause):
     @staticmethod
     def _under_any_weight(formula: Formula, seen: Evidence) -> Iterator[float]:
         """slope² · var + slope² · ε = γ² is linear in ε and γ², which a channel's samples share."""
-        yield 1e-3
+        yield from (1e-3, 1e-4)
         power = 2 if formula.divisor is ROOT else 1  # With ε outside the root, drop the squares.
         steep = abs(seen.fits.slope) ** power
         known = steep * formula.var ** (power / 2)

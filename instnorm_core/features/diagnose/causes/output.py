@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from instnorm_core.features.diagnose.causes.arithmetic import Overflow
 from instnorm_core.features.diagnose.causes.cause import Cause
 from instnorm_core.features.diagnose.pair import Imitation, Pair
+from instnorm_core.features.diagnose.rounding import margins
 from instnorm_core.kernels.formats import Array, as_floats
-from instnorm_core.measure.sampling import evenly_spaced
 from instnorm_core.wording import count, number
 
 
@@ -25,9 +26,11 @@ class Activation(Cause):
     )
 
     def imitations(self, pair: Pair) -> Iterator[Imitation]:
-        alignment = pair.seen.alignment
-        x, y = alignment.sample[0], alignment.sample[1].double().nan_to_num()
-        before = pair.expected_at(alignment.sampled[:2], x).nan_to_num()
+        seen, fits = pair.seen, pair.seen.fits
+        bent = fits.scatter > margins(pair.formula, seen, fits.slope)[2]
+        if not (bent | seen.flat | (fits.distinct == 2)).any():
+            return  # Every activation bends the line, if it has more than two points.
+        before, y = pair.sample.nan_to_num(), pair.seen.alignment.sample[1].double().nan_to_num()
         choices = dict(self._FIXED)
         negative = before.clamp(max=0)
         leak = float((negative * y).sum() / negative.square().sum())
@@ -42,7 +45,7 @@ class Activation(Cause):
             found = self.found(f"{name} was applied after the norm", fix)
             yield Imitation(found, choices[name](pair.expected))
         # A clamp touches few values, so its limits come from the worst group and not the sample.
-        row = pair.y[pair.worst]
+        row = pair.worst_values[1]
         if (row == row.max()).sum() + (row == row.min()).sum() > 3 and row.max() > row.min():
             low, high = pair.y.min().item(), pair.y.max().item()
             how = f"y was clamped to between {number(low)} and {number(high)}"
@@ -63,7 +66,7 @@ class Quantized(Cause):
         # x may have been quantized too, which moves each value and both statistics.
         fits = seen.fits
         span = max((fits.mean + fits.reach).max(), 0) - min((fits.mean - fits.reach).min(), 0)
-        input_step = max(span / self._INPUT_STEPS, self._widest_stair(pair, low, high))
+        input_step = max(span / self._INPUT_STEPS, self._widest_stair(pair))
         slack = 0.51 * step + input_step * abs(pair.formula.line(seen)[0])
         how = f"y is quantized, in steps of {number(step)} from {number(low)} to {number(high)}"
         fix = f"{seen.code.layer}  # Keep this layer in floating point."
@@ -81,10 +84,9 @@ class Quantized(Cause):
         return float(steps[on_grid & (bits > self._CERTAIN_BITS)].max(initial=0))
 
     @staticmethod
-    def _widest_stair(pair: Pair, low: float, high: float) -> float:
+    def _widest_stair(pair: Pair) -> float:
         """The widest range of x that gives one y in the worst group, short of y's limits."""
-        x, y = (tensor[pair.worst].flatten() for tensor in (pair.x, pair.y))
-        x, y = (as_floats(tensor[evenly_spaced(len(x), 4096)]) for tensor in (x, y))  # type: ignore[assignment]
+        x, y = pair.worst_values
         return max((np.ptp(x[y == level]) for level in np.unique(y)[1:-1]), default=0.0)
 
 
@@ -93,19 +95,18 @@ class Unwritten(Cause):
     known_for = "GPU kernels that launch too few blocks, and layers that an export skips"
 
     def imitations(self, pair: Pair) -> Iterator[Imitation]:
-        x, y = (tensor[pair.worst].flatten() for tensor in (pair.x, pair.y))
-        error = (y.cpu() - pair.expected_at(pair.worst, x)).abs().nan_to_num(np.inf).numpy()
-        if not (wrong := np.flatnonzero(error > pair.allowed[pair.worst])).size:
+        x, y = pair.worst_values
+        error = abs(y - as_floats(pair.expected_at(pair.worst, torch.tensor(x))))
+        if not (wrong := np.flatnonzero(~(error <= pair.allowed[pair.worst]))).size:
             return
-        filler = y[wrong[0]].item()
-        is_input = bool((y[wrong] == x[wrong]).all())
-        stale = _equal(y, x if is_input else filler).cpu().numpy()
-        if not (
-            self._is_regular(pair, stale, wrong)
-            and (is_input or self._is_filler(pair, filler, stale))
-        ):
+        filler, is_input = float(y[wrong[0]]), bool((y[wrong] == x[wrong]).all())
+        stale = np.isclose(y, x if is_input else filler, 0, 0, equal_nan=True)
+        plausible = is_input or self._is_filler(pair, filler, stale)
+        if not (plausible and self._is_regular(pair, stale, wrong)):
             return
-        unwritten = _equal(pair.y, pair.x if is_input else filler)
+        unwritten = (
+            pair.y.isnan() if np.isnan(filler) else pair.y == (pair.x if is_input else filler)
+        )
         everything, total = bool(unwritten.all()), int(unwritten.count_nonzero())
         if is_input and everything:
             how = "y is x itself, so nothing was normalized"
@@ -121,7 +122,8 @@ class Unwritten(Cause):
     @staticmethod
     def _is_regular(pair: Pair, stale: Array, wrong: Array) -> bool:
         """Whether the places are one run, or the same in every group, and so don't follow x."""
-        shared = (pair.errors.wrong > 0).sum() > 1 and stale[pair.errors.by_position > 0].all()
+        anywhere = pair.errors.by_position[pair.places] > 0
+        shared = (pair.errors.wrong > 0).sum() > 1 and stale[anywhere].all()
         return bool(shared or stale[wrong[0] : wrong[-1] + 1].all())
 
     @staticmethod
@@ -129,9 +131,7 @@ class Unwritten(Cause):
         """Whether a buffer may have held this value. Bad statistics give whole groups NaN or β."""
         if np.isnan(value):
             return bool(stale.sum() > 1 and (pair.errors.nans % pair.seen.size).any())
+        if any(Overflow().formulas(pair.formula, pair.seen)) or pair.resembles(pair.sample.relu()):
+            return False  # These account for the very values that are blank.
         is_bias = abs(value - pair.formula.bias[pair.worst]) <= pair.allowed[pair.worst]
         return value == 0 or (np.isfinite(value) and stale.sum() > 3 and not is_bias)
-
-
-def _equal(y: Tensor, other: Tensor | float) -> Tensor:
-    return y.isnan() if isinstance(other, float) and np.isnan(other) else y == other

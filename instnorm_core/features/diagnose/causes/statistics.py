@@ -20,6 +20,8 @@ from instnorm_core.measure.sampling import evenly_spaced
 from instnorm_core.norm.normalization import group_stats
 from instnorm_core.wording import count, listed, number
 
+_FEW_CHANNELS = 8  # Enough for a first look at whether a sample starts or ends with padding.
+
 
 class RunningStats(Cause):
     name = "running_stats"
@@ -36,11 +38,12 @@ class RunningStats(Cause):
             how = "the running statistics of an untrained layer were used: mean 0 and variance 1"
             fresh = {"mean": seen.pick(0.0), "var": seen.pick(1.0)}
             yield self.changed(formula, how, fix, **fresh, size=0, rare=True)
-        if can_be_tested(seen):
+        if can_be_tested(seen) and seen.sloped.any():
             # The first sample's statistics only set the units in which the lines are fitted.
             mean, var = (seen.pick(np.nan_to_num(a[:1], posinf=0)) for a in seen.all_fits[:2])
-            how = "each channel has one line for all samples, as fixed statistics give"
-            how += ", and BatchNorm with its own γ and β" if formula.size else ", but another one"
+            how = "each channel has fixed statistics, as in a tracking layer's eval mode"
+            also = " (BatchNorm with its own γ and β would look the same)"
+            how += also if formula.size else ", but not the intended ones"
             fixed = self.changed(
                 formula, how, fix, mean=mean, var=np.where(var > 0, var, 1), size=0
             )
@@ -67,18 +70,17 @@ class Padding(Cause):
                 how += f"{'about ' * (size * seen.unit > 0.25)}{count(size, 'value')} in a group"
                 fix = f"{seen.code.statistics}  # Of x before it is padded."
                 mean, var = share * fits.mean, share * (own_square - share * fits.mean**2)
-                bits = log2(min(size, 1 / seen.unit)) / 2
+                bits = log2(min(size, 1 / seen.unit))
                 yield self.changed(formula, how, fix, mean=mean, var=var, bits=bits, rare=True)
 
     def imitations(self, pair: Pair) -> Iterator[Imitation]:
         """Padding that x has, and that the statistics leave out."""
         x, y = pair.x, pair.y
-        corners = [0, x[pair.worst[0], 0].flatten()[-1].item()]
-        for tensor, filler in (*((x, value) for value in dict.fromkeys(corners)), (y, 0)):
-            ends = tensor.flatten(2)[..., [0, -1]]
-            if not (ends == filler).all(dim=1).any() or (
-                filler and (tensor[..., -2:] == filler).sum() < 2
-            ):
+        last = x[pair.worst].flatten()[-2:].tolist()
+        fillers = dict.fromkeys([0, last[0]] if last[0] == last[-1] else [0])
+        for tensor, filler in (*((x, value) for value in fillers), (y, 0)):
+            ends = tensor[:, :_FEW_CHANNELS].flatten(2)[..., [0, -1]]
+            if not (ends == filler).all(dim=1).any():
                 continue
             valid = (tensor != filler).any(dim=1, keepdim=True)
             sizes = valid.flatten(1).sum(dim=1).tolist()
@@ -143,12 +145,12 @@ class Tiles(Cause):
 
         edges = [0]
         while not is_line(start := edges[-1], length):
-            low, high = start + 2, length  # Any two values lie on a line.
+            low, high = start + 2, length  # Any two values lie on a line, so it takes three.
+            if len(edges) > self._MOST_CUTS or (length > 8 and not is_line(start, start + 3)):
+                return []
             while high - low > 1:
                 middle = (low + high) // 2
                 low, high = (middle, high) if is_line(start, middle) else (low, middle)
-            if len(edges) > self._MOST_CUTS or (low - start == 2 and length > 8):
-                return []
             edges.append(low)
         return [*edges, length]
 
