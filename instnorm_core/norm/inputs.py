@@ -48,10 +48,10 @@ def coarsest(*dtypes: torch.dtype) -> torch.dtype:
     return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
 
 
-def float_tensor(x: Array | Tensor) -> Tensor:
+def float_tensor(x: Array | Tensor, name: str = "The input") -> Tensor:
     """`x` as a tensor that shares its memory wherever torch allows that.
 
-    Another framework's array, such as JAX's, is converted by `np.asarray`.
+    Another framework's array, such as JAX's, is converted by `np.asarray`. Errors call it `name`.
     """
     if isinstance(x, Tensor):
         dense = x.layout == torch.strided and not x.is_nested
@@ -73,7 +73,7 @@ def float_tensor(x: Array | Tensor) -> Tensor:
     else:
         got = f"a {type(x).__name__}"
     raise InstNormError(
-        f"The input must be an array or a tensor of {', '.join(DTYPES)}, but got {got}. "
+        f"{name} must be an array or a tensor of {', '.join(DTYPES)}, but got {got}. "
         "Convert it first, for example with np.asarray(x, np.float32) or x.float()."
     )
 

@@ -88,11 +88,13 @@ PROBE = Design(
     _ODD,
     lambda x, eps, dtype: np.concatenate([x[:2], _near_eps(x[2:], eps, dtype) * 2]),
 )
+# Without ε this is 0 / 0, which has no right answer.
+CONSTANT = Design("constant groups", 3, 4, _SHORT, _constant, gradient=False)
 DESIGNS = (
     Design("one sample", 1, 2, _SHORT),
     Design("a batch", 3, 4, _SHORT),
     Design("spreads near √ε", 3, 4, _SHORT, _near_eps),
-    Design("constant groups", 3, 4, _SHORT, _constant, gradient=False),
+    CONSTANT,
     Design("one channel", 2, 1, _ODD),
     Design("groups of odd sizes", 2, 3, _ODD),
     Design("equal sides", 4, 4, _SQUARE),

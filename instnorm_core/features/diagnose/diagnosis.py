@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from instnorm_core.data.files import Loaded
+from instnorm_core.errors import InstNormError
 from instnorm_core.features.diagnose.causes import APPLIED, NAMES
 from instnorm_core.features.diagnose.evidence import Evidence
 from instnorm_core.features.diagnose.figures import error_maps, position_map, worst_group
@@ -129,7 +130,12 @@ def remembered_diagnosis(case: Case, output: Loaded, channels_last: bool = False
 @np.errstate(all="ignore")
 def diagnosis(case: Case, output: Array | Tensor, *, arrays: bool = False) -> Diagnosis:
     """`arrays` says that a fix which reorders y should be written for NumPy."""
-    code, y = Code(case, arrays), contiguous(float_tensor(output).detach())
+    code, y = Code(case, arrays), contiguous(float_tensor(output, "y").detach())
+    if case.x.is_meta or y.is_meta:
+        raise InstNormError(
+            "A diagnosis needs values, but got a tensor on the meta device. Run the layer on a "
+            "real one."
+        )
     first, others = line_up(code, y)
     seen = Evidence.of(first, code)
     shape = tuple(first.x.shape[not case.layout.batched :])

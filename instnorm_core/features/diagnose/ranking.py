@@ -23,6 +23,7 @@ _LUCK_BITS = 0.4  # A fit can be this much closer in every group by luck.
 _INDEPENDENT = 16  # Groups' rounding errors can be alike, so no more than this many count.
 _CLOSEST = 0.05  # The share of the margins below which a closer fit means nothing.
 _SCALE_SCATTER = 0.1  # Other measures of spread differ from σ by this over √M between groups.
+_SAME_PARAMETERS = 0.01  # A fitted γ and β within this share of the intended ones prove nothing.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +62,13 @@ class Explanation:
     @property
     def doubtful(self) -> bool:
         """Whether it is hardly simpler than "some unlisted fault gave each group a line"."""
-        if not self.formula or explains(Formula.intended(self.seen), self.seen):
+        formula, intended = self.formula, Formula.intended(self.seen)
+        if not formula or explains(intended, self.seen):
             return False
+        if formula.free and formula.size:  # γ and β that barely moved only soak up another error.
+            moved = abs(formula.weight - intended.weight) + abs(formula.bias - intended.bias)
+            if (moved <= _SAME_PARAMETERS * (abs(intended.weight) + abs(intended.bias))).all():
+                return True
         return CAUSE_BITS + _lines_bits(self.seen, shared=False) < self.bits + MARGIN_BITS
 
     def looser_than(self, other: "Explanation", luck: float = _LUCK_BITS) -> float:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from instnorm_core.errors import InstNormError
-from instnorm_core.features.diagnose.designs import DESIGNS, PROBE, Design
+from instnorm_core.features.diagnose.designs import CONSTANT, DESIGNS, PROBE, Design
 from instnorm_core.features.diagnose.diagnosis import Diagnosis, diagnosis
 from instnorm_core.features.diagnose.gradients import cotangent, gradient_fault
 from instnorm_core.features.diagnose.rounding import within_rounding
@@ -115,7 +115,8 @@ def verify(
     _require(as_arrays or not numpy, "NumPy has no GPU and no bfloat16", (device, dtypes))
     options = Options(eps=checked_eps(eps), channels_last=channels_last)
     subject = _Subject(function, _device(device), options, numpy, channels, affine)
-    runs = [_Run(subject, *case) for case in product(DESIGNS, axes, formats)]
+    designs = [design for design in DESIGNS if eps or design is not CONSTANT]
+    runs = [_Run(subject, *case) for case in product(designs, axes, formats)]
     runs.sort(key=lambda run: prod(run.shape))
     failed = {run: failure for run in runs if (failure := run.failure())}
     # Wrong values make wrong gradients too, so those come last.
@@ -130,13 +131,21 @@ def verify(
 
 
 def _diagnosed(result: Verification, runs: list["_Run"]) -> Verification:
+    """With the diagnosis of the first run that is explained, unless a probe shows other causes."""
+    settled = False
     for run in runs[:_MOST_PROBES]:
+        if settled and run.design is not PROBE:
+            break
         with suppress(InstNormError):  # y's shape may be one that no order of axes gives.
             found = diagnosis(run.case, run.y, arrays=run.subject.numpy)
-            if found.verdict == "explained":
-                return replace(result, diagnosis=found, diagnosed=run.name)
-            if result.diagnosis is None or run.design is PROBE:
+            explained = found.verdict == "explained"
+            if settled:  # On a few values, one fault can give exactly what another would.
+                better = explained and not set(found.causes) <= set(result.causes)
+            else:
+                better = explained or result.diagnosis is None or run.design is PROBE
+            if better:
                 result = replace(result, diagnosis=found, diagnosed=run.name)
+            settled |= explained
     return result
 
 
@@ -157,7 +166,9 @@ def _dtype(dtype: Any) -> torch.dtype:
 
 def _device(device: str | torch.device) -> torch.device:
     try:
-        return torch.zeros(1, device=device).device
+        zero = torch.zeros(1, device=device)
+        zero.item()  # The meta device makes tensors too, but has no values to check.
+        return zero.device
     except (RuntimeError, AssertionError, TypeError) as error:
         raise InstNormError(
             f"device must be one that torch can use here, but got {device!r}: {error}"

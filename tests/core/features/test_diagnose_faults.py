@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from benchmarks.faults import Implementation
 from instnorm_core import diagnose, instance_norm
 from instnorm_core.data.photos import photo_batch
+from instnorm_core.errors import InstNormError
 from instnorm_core.features.diagnose.rounding import allowance, within_rounding
 from instnorm_core.norm.case import Case
 from tests.support import normal, varied
@@ -321,3 +322,66 @@ def test_the_tensors_stay_resizable_and_the_result_draws_itself(notebook):
     assert "ReLU" in outputs[0]["text/html"]
     assert sum("application/vnd.plotly.v1+json" in output for output in outputs) == 4
     assert x.resize_(1000).numel() == y.resize_(1000).numel()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tiny_unlisted_fault_is_not_called_another_weight(seed):
+    x = normal(2, 3, 30, 30, seed=seed)
+    var, mean = statistics(x)
+    for y in ((x - mean) / (var - 1e-5).sqrt(), (x - mean) * (var.rsqrt() + 1e-3)):
+        assert diagnose(x, y).verdict in ("ambiguous", "unexplained")
+    says(x, 1.05 * norm(x), "affine", "γ is 1.05")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_parameters_from_a_16_bit_checkpoint_are_named(dtype):
+    x, parameters = varied(2, 6, 9, 7), affine(6)
+    y = norm(x, **{name: part.to(dtype).float() for name, part in parameters.items()})
+    says(x, y, "affine", f"rounded to {str(dtype).removeprefix('torch.')}", **parameters)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("channels", range(3, 8))
+def test_a_variance_shared_by_the_batch_is_not_called_a_huge_eps(dtype, channels):
+    x = varied(2, channels, 13, 21).to(dtype)
+    var, mean = statistics(x.double())
+    y = ((x - mean) / (var.mean(0) + 1e-5).sqrt()).to(dtype)
+    assert "eps" not in diagnose(x, y).causes
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_straight_line_is_not_called_a_sigmoid(seed):
+    x = normal(2, 6, 9, 35, seed=seed).add(1).bfloat16()
+    low, high = x.float().amin((2, 3), keepdim=True), x.float().amax((2, 3), keepdim=True)
+    assert "activation" not in diagnose(x, ((x - low) / (high - low)).bfloat16()).causes
+    says(x, norm(x).sigmoid(), "activation", "sigmoid")
+
+
+def test_nans_that_were_replaced_by_zeros_are_not_called_unwritten():
+    x = varied(2, 3, 6, 7)
+    x[0, 0, 0, 0], x[1, 1, 0, 0] = np.nan, np.inf
+    result = diagnose(x, norm(x).nan_to_num())
+    assert (result.verdict, result.where.channels) == ("unexplained", (0, 1))
+
+
+def test_an_eps_that_float16_cannot_hold_has_a_fix_that_works():
+    class Port(torch.nn.Module):
+        def forward(self, x):
+            var, mean = statistics(x)
+            return (x - mean) / (var + 1e-8).sqrt()
+
+    x = varied(2, 3, 6, 7).half()
+    x[:, 1] = 2
+    result = diagnose(x, Port()(x), eps=1e-8)
+    assert result.verdict == "ambiguous"
+    scope = {"norm": Port(), "x": x}
+    exec(result.findings["low_precision"].fix, scope)
+    assert diagnose(x, scope["y"], eps=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("y", "words"), [(None, "y must be an array"), (torch.ones(2, 3, 5, device="meta"), "meta")]
+)
+def test_a_y_without_values_is_refused(y, words):
+    with pytest.raises(InstNormError, match=words):
+        diagnose(varied(2, 3, 5), y)

@@ -168,3 +168,23 @@ def test_the_smallest_failure_is_reproducible_and_the_same_every_time(notebook):
 def test_impossible_options_are_refused(options, words):
     with pytest.raises(InstNormError, match=words):
         verify(F.instance_norm, **options)
+
+
+def test_a_probe_corrects_a_cause_that_only_fits_the_smallest_case():
+    def sharded(x):  # With two rows, each shard is one row, as with statistics over W alone.
+        return torch.cat([F.instance_norm(shard) for shard in x.chunk(2, dim=2)], dim=2)
+
+    assert verify(sharded, dims=2).causes == ("tiles",)
+
+
+def test_without_eps_constant_groups_are_left_out():
+    def plain(x):
+        var, mean = torch.var_mean(x, 2, correction=0, keepdim=True)
+        return (x - mean) / var.sqrt()
+
+    assert verify(plain, dims=1, eps=0)
+
+
+def test_a_device_without_values_is_refused():
+    with pytest.raises(InstNormError, match="device"):
+        verify(F.instance_norm, device="meta")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from math import prod
 
 import numpy as np
@@ -12,7 +13,8 @@ from instnorm_core.features.diagnose.evidence import Evidence
 from instnorm_core.features.diagnose.formula import Formula
 from instnorm_core.features.diagnose.free_lines import can_be_tested, with_free_lines
 from instnorm_core.features.diagnose.pair import Imitation, Pair
-from instnorm_core.kernels.formats import Array
+from instnorm_core.kernels.formats import Array, as_floats
+from instnorm_core.norm.inputs import dtype_name
 from instnorm_core.wording import listed, number
 
 
@@ -27,7 +29,7 @@ class Affine(Cause):
             return
         if (formula.weight != 1).any() or formula.bias.any():
             fix = f"y = normalized{seen.code.affine}"
-            for how, *slip in self._slips(*seen.parameters):
+            for how, *slip in chain(self._slips(*seen.parameters), self._rounded(seen)):
                 weight, bias = map(seen.pick, slip)
                 yield self.changed(formula, how, fix, weight=weight, bias=bias)
                 if len(formula.findings) > 1:
@@ -57,6 +59,13 @@ class Affine(Cause):
             interleaved = (part[0].repeat(samples).reshape(part.shape) for part in (weight, bias))
             how = "γ and β were spread over the batch with repeat_interleave in place of repeat"
             yield how, next(interleaved), next(interleaved)
+
+    @staticmethod
+    def _rounded(seen: Evidence) -> Iterator[tuple[str, Array, Array]]:
+        """As from a 16-bit checkpoint. Where y has 16 bits too, that is ordinary rounding."""
+        for dtype in (torch.float16, torch.bfloat16) if seen.computed.itemsize > 2 else ():
+            weight, bias = (as_floats(torch.tensor(part).to(dtype)) for part in seen.parameters)
+            yield f"γ and β were rounded to {dtype_name(dtype)}", weight, bias
 
     @staticmethod
     def _measured(fitted: Formula, intended: Formula) -> str:

@@ -136,9 +136,14 @@ class LowPrecision(Cause):
     )
 
     def formulas(self, formula: Formula, seen: Evidence) -> Iterator[Formula]:
-        """A sum that is kept in 16 bits stops growing at a power of two, which dwarfs each term."""
         fits, size = seen.fits, formula.size
-        if formula.findings or seen.computed.itemsize > 2 or size * seen.unit < 2:
+        if formula.findings or seen.computed.itemsize > 2:
+            return
+        if formula.eps and not torch.tensor(formula.eps, dtype=seen.computed):
+            how = f"ε = {number(formula.eps)} is too small for {dtype_name(seen.computed)}"
+            yield self.changed(formula, how, _widened(seen.computed), eps=0.0)
+        # A sum that is kept in 16 bits stops growing at a power of two, which dwarfs each term.
+        if size * seen.unit < 2:
             return
         mean = fits.mean - (fits.level - formula.bias) / fits.slope
         var = (formula.weight / fits.slope) ** 2 - formula.eps

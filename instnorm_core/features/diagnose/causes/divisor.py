@@ -154,7 +154,8 @@ class Eps(Cause):
         weights, steep, known = (np.where(usable, part, 0) for part in (weights, steep, known))
         steep, known = (part - channel_mean(part, weights) for part in (steep, known))
         eps = -(weights * steep * known).sum() / (weights * steep**2).sum()
-        if len(known) > 1 and math.isfinite(eps):
+        # An ε above every variance fixes each channel's divisor, which many faults do.
+        if len(known) > 1 and -math.inf < eps < formula.var.max(where=usable, initial=0):
             yield _roundest(eps / 3, eps * 3) if eps > formula.eps / 300 else 0.0
             yield from (float(f"{eps:.{digits}e}") for digits in (0, 1) if eps > 0)
 

@@ -96,6 +96,8 @@ class Unwritten(Cause):
 
     def imitations(self, pair: Pair) -> Iterator[Imitation]:
         x, y = pair.worst_values
+        if not np.isfinite(pair.formula.var[pair.worst]):
+            return  # x has a NaN or an infinity there, and y was most likely cleaned of them.
         error = abs(y - as_floats(pair.expected_at(pair.worst, torch.tensor(x))))
         if not (wrong := np.flatnonzero(~(error <= pair.allowed[pair.worst]))).size:
             return
