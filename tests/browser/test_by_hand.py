@@ -22,6 +22,14 @@ def test_the_script_runs_and_its_input_opens_on_groups(visit):
     np.testing.assert_allclose(saved["y"], check.by_loop, atol=1e-6)
 
 
+def test_an_unbatched_volume_opens_in_the_sidebar(visit):
+    page = visit("/by-hand")
+    page.get_by_text("InstanceNorm3d on (C, D, H, W)").click()
+    expect(page.get_by_text("unbatched_loop").first).to_be_visible()
+    press(page, "Open this input on Groups")
+    expect(page.get_by_text("(C, D, H, W) = (3, 2, 2, 4)")).to_be_visible()
+
+
 def test_no_formula_is_cut_off_on_a_phone(visit):
     for path in ("/by-hand", "/running-stats"):
         formulas = visit(path, viewport={"width": 390, "height": 800}).locator(".katex-display")

@@ -132,16 +132,6 @@ def test_an_upload_survives_a_page_switch_and_a_bad_file(visit):
     expect(page.get_by_text("(N, C, L) = (2, 5, 7)").first).to_be_visible()
 
 
-def test_by_hand_loads_a_shape_into_the_sidebar(visit):
-    page = visit("/by-hand")
-    page.get_by_text("InstanceNorm3d on (C, D, H, W)").click()
-    expect(page.get_by_text("unbatched_loop")).to_be_visible()
-    page.get_by_role("button", name="Load this shape").click()
-    settle(page)
-    go_to(page, "Groups")
-    expect(page.get_by_text("(C, D, H, W) = (3, 2, 2, 4)")).to_be_visible()
-
-
 @pytest.mark.parametrize("path", ["/", "/distributions", "/match"])
 def test_what_is_sent_is_bounded(visit, path):
     _, received = traffic(visit(f"{path}?N=64&C=64&H=80&W=80&data=large+offset&dtype=float64"))

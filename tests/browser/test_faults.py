@@ -30,7 +30,7 @@ def test_an_upload_that_would_unpack_past_the_budget_is_refused(visit):
         page = visit(at=server.url)
         upload(page, "small.npy", npy(np.ones((2, 5, 7))))
         upload(page, "mask.npz", packed.getvalue())
-        expect(page.get_by_test_id("stSidebar")).to_contain_text("needs about 0.02 GB")
+        expect(page.get_by_test_id("stSidebar")).to_contain_text("mask.npz needs about 0.027")
         expect(page.get_by_test_id("stMain")).to_contain_text("(N, C, L) = (2, 5, 7)")
 
 
