@@ -1,6 +1,7 @@
 """Captures: making one from a torch model or an ONNX file, looking at it, and opening one."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from io import TextIOBase
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -142,6 +143,11 @@ def load_capture(file: str | PathLike[str] | BinaryIO) -> Capture:
         file: A path, or a binary file that is open for reading.
     """
     if not isinstance(file, str | PathLike):
+        if isinstance(file, TextIOBase) or not hasattr(file, "seek"):
+            raise InstNormError(
+                f"load_capture takes a path or a binary file, but got a {type(file).__name__}. "
+                "Pass the path that the capture was saved to."
+            )
         return Capture(**vars(capture_file.read(file)))
     with capture_file.as_message(f"{file} can't be opened."):
         opened = Path(file).open("rb")  # noqa: SIM115

@@ -107,10 +107,10 @@ class Graph:
         affine = ("Mul", weight), ("Add", bias)
         groups = node.attributes.get("num_groups")
         norm = GraphNorm(node.name, x, node.outputs[0], eps, affine, tuple(running), groups)
-        if running or groups or not self._made_by(x, "Reshape"):
+        if groups or not self._made_by(x, "Reshape"):
             return norm
         whole = self._unwrapped(norm, prod(self._shape(x)[:2]))
-        return self._with_affine(whole) if whole else norm
+        return self._with_affine(whole) if whole and not running else whole or norm
 
     def _chain(self, root: Node) -> GraphNorm | None:
         """The norm whose standard deviation `root` takes, or None if it takes something else."""

@@ -67,15 +67,16 @@ def _call(norm: GraphNorm, values: Mapping[str, Array], computed: set[str]) -> C
     x, y = from_array(values[norm.input]), from_array(values[norm.output])
     # str gives the shortest decimal in the tensor's format, which is what the author wrote.
     eps = float(str(values[norm.eps].flat[0])) if isinstance(norm.eps, str) else norm.eps
-    running = Stats(*(values[name] for name in norm.running)) if norm.running else None
-    layer = Layer(True, eps, running=running)
-    call = Call(norm.name, x, layer, y, norm.groups, norm.channels_last)
+    call = Call(norm.name, x, Layer(True, eps), y, norm.groups, norm.channels_last)
     samples, channels = call.layout.samples, call.layout.channels
+    # A tracking layer's export holds each of its parameters once for every sample.
+    running = Stats(*(values[name][:channels] for name in norm.running)) if norm.running else None
+    layer = replace(call.layer, running=running)
     weight, bias = np.ones(channels), np.zeros(channels)
     for op, name in norm.affine:
         operand = values[name]
         rows = len(operand) if operand.ndim == x.ndim else 1
-        operand = operand.reshape(rows, -1)
+        operand = operand.reshape(rows, -1)[:, :channels]
         operand = operand.repeat(channels // operand.shape[1], axis=1)  # If it is one per group.
         # An operand that the model computes from its inputs belongs to its sample, as in AdaIN.
         per_sample = rows > 1 or (name in computed and values[name].ndim == x.ndim)

@@ -23,6 +23,9 @@ from instnorm_core.norm.case import Case
 from instnorm_core.norm.layer import Layer
 from instnorm_core.norm.normalization import Stats
 
+# Models fill masked scores with -1e4 or less. Such values would dwarf every other difference.
+_MASKED = -1e4
+
 
 class Reference:
     """The formula on a call's input and settings: a straight line for each sample's channels."""
@@ -153,7 +156,7 @@ def _add_squares(
             other_a, other_b = widen(other_x[row, i]), widen(other_y[row, i])
             exact, other_exact = _on_line(a, lines, row), _on_line(other_a, other_lines, row)
             off, other_off = _signed(b, exact), _signed(other_b, other_exact)
-            xs += a * a if abs(a) < math.inf else 0.0
+            xs += a * a if abs(a) < math.inf and (a > _MASKED or a != other_a) else 0.0
             ys += b * b if abs(b) < math.inf else 0.0
             inherited += distance(a, other_a) ** 2
             output += distance(b, other_b) ** 2

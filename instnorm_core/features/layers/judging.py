@@ -17,10 +17,13 @@ from instnorm_core.features.layers.errors import (
     relative_error,
 )
 from instnorm_core.features.layers.pairing import Pair
+from instnorm_core.kernels.formats import Array
 from instnorm_core.models.run import Call
 from instnorm_core.norm.case import Case
 from instnorm_core.norm.inputs import coarsest
-from instnorm_core.wording import listed, number
+from instnorm_core.norm.layer import Layer
+from instnorm_core.norm.normalization import Stats
+from instnorm_core.wording import digits_for, number
 
 Place = Literal["before", "inside", "after"]
 
@@ -31,6 +34,7 @@ MOST_DRIFT = 0.2
 # A noisy formula that both runs share, such as a one-pass variance, may stay within rounding in one
 # and pass it in the other. So a small error needs this many times the expected run's to be a fault.
 _MORE_NOISE = 4
+_LATER_STEPS = {"activation", "affine"}  # The causes that leave the normalization itself alone.
 _LEAST_MOVE = 1e-3  # Statistics that move by less than this share of σ count as unmoved.
 
 
@@ -73,6 +77,7 @@ class LayerComparison:
     where: Place | None = None
     causes: tuple[str, ...] = ()
     explanation: str = ""
+    may_do_more: bool = False  # Whether steps after the expected norm could explain the fault.
 
     @property
     def name(self) -> str:
@@ -101,7 +106,7 @@ def judge(pair: Pair, drift: Drift | None, precision: torch.dtype) -> LayerCompa
         precision: The coarsest format that either run computed in.
     """
     expected, got = _references(pair)
-    same_size = expected.x.shape == got.x.shape
+    same_size = pair.same_size
     found = errors(expected if same_size else got, got)
     if expected.holds:
         own = found.got_deviation
@@ -110,6 +115,9 @@ def judge(pair: Pair, drift: Drift | None, precision: torch.dtype) -> LayerCompa
     elif same_size:  # The expected layer has a formula of its own, so only a change from it counts.
         explained = MOST_GROWTH * found.passed_on * min(found.expected_deviation, 1)
         own, faulty = found.added, found.added > max(Drift(precision).floor, explained)
+        # In 16 bits that floor would hide a port that has plainly gone back to the usual formula.
+        noise = max(Drift(expected.x.dtype).floor, _MORE_NOISE * found.got_deviation)
+        faulty |= found.expected_deviation > noise and got.holds
     else:
         own, faulty = math.nan, False
     inherited, output = (found.inherited, found.output) if same_size else (math.nan, math.nan)
@@ -124,6 +132,8 @@ def judge(pair: Pair, drift: Drift | None, precision: torch.dtype) -> LayerCompa
     if faulty:
         causes, explanation = _explain(pair, expected, got)
         result = replace(result, where="inside", causes=causes, explanation=explanation)
+        if not expected.holds and got.holds and _LATER_STEPS.issuperset(causes):
+            result = replace(result, may_do_more=True)
     if drift is None:
         return result
     if inherited > drift.allowed or (not same_size and result.move > max(drift.floor, _LEAST_MOVE)):
@@ -145,7 +155,8 @@ def _references(pair: Pair) -> tuple[Reference, Reference]:
         got = replace(got, input=got.channels_first(got.input), channels_last=False)
         got = replace(got, output=replayed.reshape(got.input.shape))
     reference = Reference(expected)
-    layer = replace(expected.layer, batched=got.layer.batched)
+    layer = _unrounded(expected.layer, got.layer, expected.input.dtype)
+    layer = replace(layer, batched=got.layer.batched)
     for name, (_, own) in _computed_parameters(pair).items():
         layer = replace(layer, **{name: own}) if reference.holds else layer
     return reference, Reference(
@@ -159,6 +170,20 @@ def _judged(pair: Pair, call: Call) -> Call:
     # Regrouping a GroupNorm's output undoes the expected γ and β, in the expected groups.
     regroups = call.channels_per_group == 1 or _changed_settings(pair).keys() <= {"eps"}
     return call if recorded and regroups else replace(call, output=None)
+
+
+def _unrounded(layer: Layer, other: Layer, dtype: torch.dtype) -> Layer:
+    """`layer` with the other's parameters wherever its own are just those, rounded to `dtype`."""
+
+    def finer(ours: Any, theirs: Any) -> Any:
+        if theirs is not None and np.array_equal(ours, torch.tensor(theirs).to(dtype).double()):
+            return theirs
+        return ours
+
+    if layer.running and other.running:
+        layer = replace(layer, running=Stats(*map(finer, layer.running, other.running)))
+    weight, bias = finer(layer.weight, other.weight), finer(layer.bias, other.bias)
+    return replace(layer, weight=weight, bias=bias)
 
 
 def _computed_parameters(pair: Pair) -> dict[str, list[Any]]:
@@ -186,6 +211,10 @@ def _explain(pair: Pair, expected: Reference, got: Reference) -> tuple[tuple[str
             verdict, causes, sentence = *theirs[:2], f"In the expected run: {theirs[2]}"
         else:
             causes = tuple(cause for cause in causes if cause not in theirs[1]) or causes
+            sentence += " The expected layer departs from the formula too"
+            sentence += f": {theirs[2]}" if theirs[1] else "."
+    elif "affine" in changed:  # A diagnosis gives the other run's values, but not what changed.
+        sentence += f" {changed['affine']}"
     return recorded if changed and verdict != "explained" else (causes, sentence)
 
 
@@ -215,19 +244,29 @@ def _changed_settings(pair: Pair) -> dict[str, str]:
     rounding = torch.finfo(coarsest(expected.input.dtype, got.input.dtype)).eps
     # A missing γ or β may be one that a hand-written module keeps under a name of its own.
     differing = [
-        symbol
+        _largest_change(symbol, first, second)
         for symbol, first, second in (("γ", a.weight, b.weight), ("β", a.bias, b.bias))
         if np.shape(first) == np.shape(second) and np.ndim(first) == 1
         if not np.allclose(first, second, rounding, rounding)
     ]
     if differing:
-        changed["affine"] = f"The runs have different values of {listed(differing)}."
+        changed["affine"] = " ".join(differing)
     return changed
+
+
+def _largest_change(symbol: str, expected: Array, got: Array) -> str:
+    channel = abs(got - expected).argmax()
+    a, b = expected[channel], got[channel]
+    digits = digits_for(abs(a), abs(b - a), 2) + 1
+    return (
+        f"{symbol} differs most in channel {channel}, where it is {number(b, digits)}, "
+        f"not {number(a, digits)}."
+    )
 
 
 def _amplified(found: LayerErrors) -> str:
     return (
-        "Its arithmetic is right, but it amplifies a difference that rounding explains: from "
+        "Its arithmetic is right, but it amplifies a difference that rounding may explain: from "
         f"{number(100 * found.inherited, 2)}% of its input to {number(100 * found.output, 2)}% of "
         "its output."
     )

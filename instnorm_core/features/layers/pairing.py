@@ -25,6 +25,13 @@ class Pair(NamedTuple):
     got: Call
     by: PairedBy
 
+    @property
+    def same_size(self) -> bool:
+        """Whether each value of one input has a partner in the other."""
+        a, b = self.expected.layout, self.got.layout
+        alike = (a.samples, a.group_size) == (b.samples, b.group_size)
+        return alike or self.expected.input.shape == self.got.input.shape
+
 
 def pair_layers(expected: Sequence[Call], got: Sequence[Call]) -> list[Pair]:
     """The layers that can be paired, in the order of `expected`.

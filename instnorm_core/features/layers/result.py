@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from instnorm_core.features.layers.figures import comparison_charts
-from instnorm_core.features.layers.judging import Drift, LayerComparison, Place
+from instnorm_core.features.layers.judging import MOST_GROWTH, Drift, LayerComparison, Place
 from instnorm_core.markup import markdown_table, plain
 from instnorm_core.norm.inputs import dtype_name
 from instnorm_core.plotting.document import Document, Drawn
@@ -29,6 +29,7 @@ class RunComparison(Drawn):
         output_error: The largest relative error among the models' own outputs. It is infinite if
             their shapes differ, and None if they can't be compared.
         non_finite_outputs: Whether those outputs hold a NaN or an infinity.
+        unpaired_outputs: How many of those outputs have no partner.
         drift: What rounding alone may have done by the end of the runs.
     """
 
@@ -36,6 +37,7 @@ class RunComparison(Drawn):
     unpaired_expected: tuple[str, ...]
     unpaired_got: tuple[str, ...]
     output_error: float | None
+    unpaired_outputs: int
     non_finite_outputs: bool
     drift: Drift
 
@@ -66,10 +68,15 @@ class RunComparison(Drawn):
         """Whether values were compared in every pair, rather than only statistics in some."""
         return all(layer.same_size for layer in self.layers)
 
+    @property
+    def _ending_elsewhere(self) -> list[str]:
+        """The layers whose outputs aren't the same step of the model in both runs."""
+        return [one.name for one in self.layers if one.same_size and math.isnan(one.output)]
+
     def __bool__(self) -> bool:
-        # Only the models' outputs can vouch for a layer that has no partner.
-        unchecked = (self.unpaired_expected or self.unpaired_got) and self.output_error is None
-        return not (self.where or unchecked)
+        # Only the models' outputs can vouch for a layer whose own output has no partner.
+        unchecked = self.unpaired_expected or self.unpaired_got or self._ending_elsewhere
+        return not (self.where or (unchecked and self.output_error is None))
 
     @property
     def headline(self) -> str:
@@ -92,23 +99,32 @@ class RunComparison(Drawn):
         if fault and fault.where == "inside":
             others = sum(layer.where == "inside" for layer in self.layers) - 1
             more = f" There is an error of its own in {count(others, 'later layer')} too."
-            return fault.explanation + more * bool(others)
+            doubt = (
+                " The expected module may hold steps that the other run takes after its norm. "
+                "Then the fault may lie anywhere up to the next layer."
+            )
+            return fault.explanation + doubt * fault.may_do_more + more * bool(others)
         if fault and fault.same_size:
             place = self.layers.index(fault)
             start = _named(self.layers[place - 1].name) if place else "the model's input"
+            removed = fault.output < min(self.drift.floor, fault.inherited / MOST_GROWTH)
             return (
                 f"Its inputs already differ by {_share(fault.inherited)}, so a step between "
                 f"{start} and this layer is wrong, or is very sensitive to rounding."
-            )
+            ) + " The layer removes that difference, as it does a channel's offset." * removed
         if not self.same_size:
             most = max(self.layers, key=lambda layer: layer.move)
             where = "The inputs differ in size, so the statistics are compared."
+            if not most.move:
+                return f"{where} Each layer applies the same μ and σ in both runs."
             if fault and fault is not most:
                 where += f" There, {_moved(fault)}."
             return f"{where} They move most at {_named(most.name)}, where {_moved(most)}."
         if self.where and self.output_error:
             last = _named(self.layers[-1].name)
-            return f"They differ by {_share(self.output_error)}. Look at the steps after {last}."
+            reshaped = self.unpaired_outputs and self.output_error == math.inf
+            how = "in shape" if reshaped else f"by {_share(self.output_error)}"
+            return f"They differ {how}. Look at the steps after {last}."
         return self._drift_sentence()
 
     @property
@@ -119,6 +135,9 @@ class RunComparison(Drawn):
             "The expected run alone has": self.unpaired_expected,
             "The other run alone has": self.unpaired_got,
             "Only their order and shape pair": [p.expected.name for p in pairs if p.by == "order"],
+            "The runs' layers end at different steps, so outputs aren't compared in": (
+                self._ending_elsewhere
+            ),
             "There are NaN or infinite values in": [one.name for one in layers if one.non_finite]
             + ["the models' outputs"] * self.non_finite_outputs,
             "A capture holds no output, so only inputs and settings are compared in": [
@@ -132,6 +151,8 @@ class RunComparison(Drawn):
         ]
         if self.output_error is None and not self.fault:
             sentences.append("The models' own outputs weren't compared.")
+        elif self.unpaired_outputs and not self.where:
+            sentences.append(f"One model returns {count(self.unpaired_outputs, 'more output')}.")
         return sentences
 
     @property
@@ -211,7 +232,7 @@ class RunComparison(Drawn):
         amplifying.sort(key=lambda layer: -layer.gain)
         gains = [f"{_named(layer.name)} (×{number(layer.gain, 2)})" for layer in amplifying]
         if gains:
-            return f"{sentence} The drift is amplified by {listed(gains, _MOST_NAMED)}."
+            return f"{sentence} The drift is amplified at {listed(gains, _MOST_NAMED)}."
         return f"{sentence} No layer doubles the drift that it inherits."
 
 
@@ -221,7 +242,7 @@ def _named(name: str) -> str:
 
 def _share(error: float) -> str:
     if error == math.inf:
-        return "a NaN, an infinity or another shape"
+        return "a NaN or an infinity"
     return f"{number(100 * error, 2)}%" if error >= 1e-4 else f"{number(error, 2)} of their size"
 
 

@@ -85,7 +85,7 @@ def test_drift_is_no_fault_and_the_layer_that_amplifies_it_is_named(dtype):
     model[4].bias.data += 3
     result = compare_runs(run(model), run(copy.deepcopy(model).to(dtype), X.to(dtype)))
     assert answer(result) == AGREES
-    assert "amplified by 5 (×" in result.reason
+    assert "amplified at 5 (×" in result.reason
 
 
 def test_rounding_that_takes_over_a_layer_is_no_agreement():
@@ -139,6 +139,73 @@ def test_a_style_applied_inside_one_runs_layer_and_after_the_others(tmp_path):
     assert compare_runs(got, capture(path, (X, style * 1.01))).where == "before"
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_expected_run_may_be_the_coarser_one(dtype):
+    model = convolutional(tracked(2, 4), grouped(2, 4), ByHand(4))
+    expected = run(copy.deepcopy(model).to(dtype), X.to(dtype))
+    assert answer(compare_runs(expected, run(model))) == AGREES
+    model[5].weight.data[3] = 9
+    result = compare_runs(expected, run(model))
+    assert answer(result) == (False, "5", "inside", ("affine",))
+    assert result.reason.startswith("γ differs most in channel 3, where it is 9, not ")
+
+
+def test_a_half_precision_port_that_drops_the_expected_formula_is_a_fault():
+    x = X[..., :6, :6]  # The unbiased variance changes these by 1.4%, less than drift may.
+    expected = run(ByHand(4, correction=1), x)
+    assert compare_runs(expected, run(ByHand(4, correction=1).half(), x.half()))
+    result = compare_runs(expected, run(ByHand(4).half(), x.half()))
+    assert answer(result) == (False, "ByHand", "inside", ("unbiased_variance",))
+
+
+def test_a_module_may_hold_steps_that_the_other_run_takes_after_its_norm():
+    def stage(activation):
+        return Model(lambda m, x: activation(m.norm(x)), norm=nn.InstanceNorm2d(4))
+
+    model = convolutional(stage(torch.tanh), stage(torch.tanh))
+    expected = capture(model, X, norms=Model)
+    result = compare_runs(expected, run(model))
+    assert answer(result) == AGREES
+    assert "end at different steps, so outputs aren't compared in 2 and 5." in result.sentence
+    assert not compare_runs(expected, replace(run(model), model_outputs=()))
+    port = convolutional(stage(torch.tanh), stage(torch.clone))
+    assert answer(compare_runs(expected, run(port)))[:3] == (False, "5", "inside")
+    model[4].weight.data[0] *= -1
+    assert "anywhere up to the next layer" in compare_runs(expected, run(model)).reason
+
+
+def test_another_branch_does_not_excuse_a_changed_formula():
+    def branches(correction):
+        norms = {"a": ByHand(4, correction=correction), "b": ByHand(4)}
+        return run(Model(lambda m, x: m.a(x) + m.b(x.exp()), **norms))
+
+    assert answer(compare_runs(branches(1), branches(0)))[:3] == (False, "a", "inside")
+
+
+def test_a_difference_that_the_layer_removes_is_called_that():
+    norm = nn.InstanceNorm2d(4)
+    assert "removes that difference" in compare_runs(run(norm), run(norm, X + 1)).reason
+    assert "removes that difference" not in compare_runs(run(norm), run(norm, -X)).reason
+
+
+def test_masked_scores_hide_no_difference_in_the_others():
+    def scores(sign):
+        def forward(m, x):
+            return (sign * m.norm(x)).masked_fill(x > 1, -1e9)
+
+        return run(Model(forward, norm=nn.InstanceNorm2d(4)))
+
+    assert compare_runs(scores(1), scores(1 + 1e-6))
+    assert compare_runs(scores(1), scores(-1)).output_error == pytest.approx(2)
+
+
+def test_a_tracking_layers_export_pairs_at_any_batch_size(tmp_path):
+    model = convolutional(tracked(2, 4))
+    got = capture(exported(model, (X,), tmp_path), X, norms="BatchNormalization")
+    assert answer(compare_runs(run(model), got)) == AGREES
+    assert got.calls[0].layer.running.var.tolist() == model[2].running_var.tolist()
+
+
 def test_layers_pair_across_a_change_of_order_and_of_names():
     norms = {"a": nn.InstanceNorm2d(4), "b": nn.InstanceNorm2d(4)}
     expected = run(Model(lambda m, x: m.a(x) + m.b(x.exp()), **norms))
@@ -170,8 +237,10 @@ def test_an_output_may_be_missing_but_may_not_change_its_shape():
         return run(Model(lambda m, x: outputs(m.norm(x)), norm=nn.InstanceNorm2d(4)))
 
     expected = returning(lambda y: (y, y[..., ::2]))
-    assert compare_runs(expected, returning(lambda y: y[..., ::2]))
-    assert compare_runs(expected, returning(lambda y: (y, y[..., ::3]))).where == "after"
+    result = compare_runs(expected, returning(lambda y: y[..., ::2]))
+    assert (bool(result), result.caveats) == (True, ["One model returns 1 more output."])
+    result = compare_runs(expected, returning(lambda y: (y, y[..., ::3])))
+    assert (result.where, result.reason[:21]) == ("after", "They differ in shape.")
 
 
 def test_a_pair_that_rests_on_order_alone_says_so():
@@ -217,6 +286,8 @@ def test_runs_that_cannot_be_compared_are_refused():
         compare_runs(run(network()), run(network(), X[:1]))
     with pytest.raises(InstNormError, match="got must be a capture, but is a str"):
         compare_runs(run(network()), "got.safetensors")
+    with pytest.raises(InstNormError, match="progress must be a function, but is a bool"):
+        compare_runs(run(network()), run(network()), progress=True)
 
 
 def test_progress_is_reported_and_a_notebook_draws_the_result(notebook):

@@ -202,3 +202,9 @@ def test_the_fields_of_version_2_are_checked(tmp_path, old, new, message):
     capture(grouped(3, 6), normal(2, 6, 4)).save(path := tmp_path / "model.safetensors")
     with pytest.raises(InstNormError, match=message):
         load_capture(io.BytesIO(path.read_bytes().replace(old, new)))
+
+
+@pytest.mark.parametrize("given", [None, b"bytes", io.StringIO("text")])
+def test_only_a_path_or_a_binary_file_is_opened(given):
+    with pytest.raises(InstNormError, match="takes a path or a binary file"):
+        load_capture(given)
