@@ -41,6 +41,12 @@ def pairs(shape: tuple[int, ...], folder: Path) -> dict[str, Pair]:
         ):
             return layer(x)
 
+    def outputs_by_hand() -> object:
+        return (captured.calls[0].output - ported.calls[0].output).abs().max()
+
+    captured, ported = (
+        core.capture(torch.nn.InstanceNorm2d(shape[1], eps), x) for eps in (1e-5, 1e-3)
+    )
     return {
         "group_stats": (
             lambda: core.group_stats(x),
@@ -74,6 +80,11 @@ def pairs(shape: tuple[int, ...], folder: Path) -> dict[str, Pair]:
         ),
         "load_tensor": (lambda: core.load_tensor(path), "np.load", lambda: np.load(path)),
         "capture": (lambda: core.capture(layer, x), "a forward hook", capture_by_hand),
+        "compare_runs": (
+            lambda: core.compare_runs(captured, ported),
+            "largest difference of outputs",
+            outputs_by_hand,
+        ),
     }
 
 
@@ -88,3 +99,5 @@ def main() -> None:
                 rows.setdefault(name, [name, other]).extend([first, second / first])
     for cells in rows.values():
         row(cells)
+    heading("verify on torch's function", ["ms"])
+    row(milliseconds({"verify": lambda: core.verify(F.instance_norm)}).values())
