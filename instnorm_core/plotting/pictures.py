@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from PIL import Image, ImageColor
 
 from instnorm_core.kernels.formats import Array
 from instnorm_core.plotting.style import DIVERGING, NOT_FINITE, SEQUENTIAL, Part, finite_range
@@ -143,6 +142,8 @@ class ColourScale:
 
 def png(pixels: Array, colours: Sequence[str]) -> bytes:
     """An image of `pixels`: BLANK, SPOILED, or one of the hex `colours` from FIRST_COLOUR on."""
+    from PIL import Image  # Not at the top, so that importing the core doesn't load it.
+
     image = Image.fromarray(pixels.astype(np.uint8))
     palette = (name[1:].ljust(8, "F") for name in ("#00000000", NOT_FINITE, *colours))
     image.putpalette(bytes.fromhex("".join(palette)), "RGBA")
@@ -152,6 +153,8 @@ def png(pixels: Array, colours: Sequence[str]) -> bytes:
 
 def image_trace(image: bytes, x: tuple[float, float], y: tuple[float, float]) -> Part:
     """A PNG `image`, stretched over the ranges `x` and `y`."""
+    from PIL import Image
+
     width, height = Image.open(io.BytesIO(image)).size
     dx, dy = (x[1] - x[0]) / width, (y[1] - y[0]) / height
     place = {"x0": x[0] + dx / 2, "dx": dx, "y0": y[0] + dy / 2, "dy": dy}
@@ -170,5 +173,7 @@ def _body(values: Array) -> tuple[float, float]:
 
 def _mixed(hues: Sequence[str], shades: Array) -> Array:
     """The RGB of each of `shades`, which run from the first hue at 0 to the last at 1."""
+    from PIL import ImageColor
+
     corners, places = np.array([*map(ImageColor.getrgb, hues)]).T, np.linspace(0, 1, len(hues))
     return np.column_stack([np.interp(shades, places, rgb) for rgb in corners]).round().astype("u1")
