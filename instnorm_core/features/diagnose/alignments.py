@@ -20,7 +20,7 @@ class Alignment:
 
     `findings` holds the cause that this pairing implies. Each channel has `per_channel` groups
     in a sample, or 0 if groups cross the channels. `bare` says that the intended γ and β have been
-    taken out of y.
+    taken out of y, and `regrouped` that another axis of x stands for the channels.
     """
 
     x: Tensor
@@ -29,11 +29,12 @@ class Alignment:
     findings: Findings = field(default_factory=dict)
     per_channel: int = 1
     bare: bool = False
+    regrouped: bool = False
 
     @classmethod
-    def along(cls, x: Tensor, y: Tensor, findings: Findings) -> "Alignment":
+    def along(cls, x: Tensor, y: Tensor, findings: Findings, regrouped: bool = False) -> "Alignment":
         """For tensors that are both (N, C, ...)."""
-        return cls(x, y, (x.shape[0], x.shape[1]), findings)
+        return cls(x, y, (x.shape[0], x.shape[1]), findings, regrouped=regrouped)
 
     @property
     def has_channels(self) -> bool:

@@ -23,6 +23,7 @@ _LUCK_BITS = 0.4  # A fit can be this much closer in every group by luck.
 _INDEPENDENT = 16  # Groups' rounding errors can be alike, so no more than this many count.
 _CLOSEST = 0.05  # The share of the margins below which a closer fit means nothing.
 _SCALE_SCATTER = 0.1  # Other measures of spread differ from σ by this over √M between groups.
+_MOST_DIGITS = 23  # In bits. Even in float64, slopes are checked to float32's digits only.
 _SAME_PARAMETERS = 0.01  # A fitted γ and β within this share of the intended ones prove nothing.
 
 
@@ -69,7 +70,21 @@ class Explanation:
             moved = abs(formula.weight - intended.weight) + abs(formula.bias - intended.bias)
             if (moved <= _SAME_PARAMETERS * (abs(intended.weight) + abs(intended.bias))).all():
                 return True
-        return CAUSE_BITS + _lines_bits(self.seen, shared=False) < self.bits + MARGIN_BITS
+        if self._untested(formula):
+            return True
+        # Free lines take up whatever a further cause gets wrong, so that needs more proof.
+        margin = MARGIN_BITS + 2 * CAUSE_BITS * formula.free * (len(self.findings) - 1)
+        return CAUSE_BITS + _lines_bits(self.seen, shared=False) < self.bits + margin
+
+    def _untested(self, formula: Formula) -> bool:
+        """Whether y leaves a part of the formula unchecked, however closely it fits."""
+        seen = self.seen
+        if seen.alignment.regrouped and formula.size >= seen.size * seen.alignment.groups[1]:
+            return True  # All channels share statistics, so γ and β on that axis give the same y.
+        # One variance gives one slope, which must have twice the digits of what was chosen to fit.
+        chosen = max(formula.bits, CAUSE_BITS * formula.rare)
+        digits = min(-np.log2(seen.unit), _MOST_DIGITS)
+        return 2 * chosen > digits and len(np.unique(formula.var[seen.sloped])) == 1
 
     def looser_than(self, other: "Explanation", luck: float = _LUCK_BITS) -> float:
         """The bits that it leaves to rounding beyond the other's, if that fits no more numbers."""

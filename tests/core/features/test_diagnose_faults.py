@@ -385,3 +385,55 @@ def test_an_eps_that_float16_cannot_hold_has_a_fix_that_works():
 def test_a_y_without_values_is_refused(y, words):
     with pytest.raises(InstNormError, match=words):
         diagnose(varied(2, 3, 5), y)
+
+
+def test_an_eps_of_many_digits_does_not_explain_one_group():
+    x = 0.2 * normal(1, 1, 125).double()
+    fitted = norm(x, eps=0.017577)  # Any gain under 1 gives the output of some ε.
+    assert diagnose(x, fitted).verdict == "ambiguous"
+    says(x, norm(x, eps=1e-3), "eps")
+    x = torch.cat([x, 2 * x], 1)  # A second variance tests it.
+    says(x, norm(x, eps=0.017577), "eps")
+
+
+def test_one_group_in_16_bits_does_not_prove_a_rare_formula():
+    x = (83 + 8 * normal(1, 1, 16)).half()
+    y = norm(x.float()) / 4  # The range of 16 values is about 4σ too.
+    assert diagnose(x, y.half()).verdict == "ambiguous"
+    says(x.float(), y, "formula", "summed")
+
+
+def test_fixed_statistics_near_the_first_samples_are_not_two_other_causes():
+    x = (6 * normal(3, 1, 32, 32) + torch.tensor([0.0, -9, 4]).view(3, 1, 1, 1)).bfloat16()
+    var, mean = statistics(x[:1].float())
+    assert diagnose(x, ((x - mean) / (var + 17).sqrt()).bfloat16()).verdict == "ambiguous"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_free_lines_and_a_second_cause_do_not_explain_a_few_bfloat16_groups(seed):
+    x = (0.015 * (normal(2, 6, 8, seed=seed) + 1.5 * normal(2, 6, 1, seed=seed + 99))).bfloat16()
+    result = diagnose(x, (norm(x.float()) + x).bfloat16())
+    assert result.verdict != "explained" or len(set(result.causes) - ROUNDING) < 2, result
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_small_output_in_bfloat16_is_not_quantized(seed):
+    x = (0.0045 * normal(1, 1, 224, seed=seed) - 0.015).bfloat16()
+    var, mean = statistics(x)
+    y = (x - mean) * (1 / (var + 0.025).sqrt())
+    assert "quantized" not in diagnose(x.float(), y.float()).causes
+
+
+def test_layer_norm_with_parameters_along_the_last_axis_is_not_channels_last():
+    x, intended = varied(3, 4, 8), affine(4)
+    weight, bias = (part.repeat(2) for part in intended.values())
+    y = F.layer_norm(x, (4, 8)) * weight + bias
+    result = diagnose(x, y, **intended)
+    assert (result.verdict, result.causes) == ("explained", ("wrong_axes", "affine"))
+    assert diagnose(x, y).verdict == "ambiguous"  # With unknown ones, both accounts give this y.
+
+
+def test_x_itself_with_its_axes_swapped_is_not_running_statistics():
+    x = varied(8, 16, 16)
+    result = diagnose(x, x.mT.contiguous())
+    assert result.verdict != "explained" or result.causes == ("channels_last", "unwritten"), result

@@ -7,9 +7,13 @@ from math import prod
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from instnorm_core.features.diagnose.alignments import Alignment
 from instnorm_core.features.diagnose.causes.cause import Cause
 from instnorm_core.features.diagnose.evidence import Evidence
+from instnorm_core.features.diagnose.findings import Code, Findings
+from instnorm_core.features.diagnose.fits import fit
 from instnorm_core.features.diagnose.formula import Formula
 from instnorm_core.features.diagnose.free_lines import can_be_tested, with_free_lines
 from instnorm_core.features.diagnose.pair import Imitation, Pair
@@ -88,15 +92,43 @@ class Affine(Cause):
         )
 
     def imitations(self, pair: Pair) -> Iterator[Imitation]:
-        """γ and β indexed by the position on a spatial axis, in place of the channel."""
-        seen, case, shape = pair.seen, pair.seen.code.case, pair.x.shape
-        if not (case.affine and seen.intended_channels) or case.per_sample:
+        seen, shape = pair.seen, pair.x.shape
+        if not (seen.code.case.affine and seen.intended_channels):
             return
         plain = replace(pair.formula, weight=seen.pick(1.0), bias=seen.pick(0.0))
-        bare, (channels, sampled) = replace(pair, formula=plain), (shape[1], seen.alignment.sampled)
+        bare, places = replace(pair, formula=plain), torch.from_numpy(seen.alignment.sampled[2])
+        for found, weight, bias in self._along_an_axis(shape, seen.code):
+            scale, shift = (part.expand(shape[2:]).take(places) for part in (weight, bias))
+            if pair.resembles(bare.sample * scale + shift):
+                yield Imitation(found, bare.expected * weight.to(pair.x) + bias.to(pair.x))
 
+    def alignments(self, x: Tensor, y: Tensor, code: Code) -> Iterator[Alignment]:
+        """With a misplaced γ and β taken out of y, a second cause can show."""
+        if not (code.case.affine and y.shape == x.shape):
+            return
+        if code.case.channels_last:
+            x, y = x.movedim(-1, 1), y.movedim(-1, 1)
+        whole = Alignment.along(x, y, {})
+        (xs, ys), places = whole.sample, torch.from_numpy(whole.sampled[2])
+        # Taking them out copies y, so the sample must first come much closer to straight lines.
+        best, least = None, np.nansum(fit(xs, ys).rms) / 2
+        for found, weight, bias in self._along_an_axis(x.shape, code):
+            scale, shift = (part.expand(x.shape[2:]).take(places) for part in (weight, bias))
+            if (bend := np.nansum(fit(xs, (ys - shift) / scale).rms)) < least and scale.all():
+                best, least = (found, weight.to(y), bias.to(y)), bend
+        if best:
+            found, weight, bias = best
+            yield replace(whole, y=(y - bias) / weight, findings=found, bare=True)
+
+    def _along_an_axis(
+        self, shape: torch.Size, code: Code
+    ) -> Iterator[tuple[Findings, Tensor, Tensor]]:
+        """γ and β indexed by the position on a spatial axis, in place of the channel."""
+        case, channels = code.case, shape[1]
         weight, bias = torch.tensor(case.weight), torch.tensor(case.bias)
-        for axis in range(2, len(shape)):
+        for axis in () if case.per_sample else range(2, len(shape)):
+            how = f"γ and β run along {case.layout.axes[axis - len(shape)]}, not along the channels"
+            found = self.found(how, f"y = normalized{code.affine}")
             position = torch.arange(shape[axis]).view(-1, *[1] * (len(shape) - axis - 1))
             counted = torch.arange(prod(shape[2 : axis + 1])).view(*shape[2:axis], *position.shape)
             for index in (
@@ -104,12 +136,7 @@ class Affine(Cause):
                 position.clamp(max=channels - 1),
                 counted % channels,
             ):
-                at = index.expand(shape[2:]).take(torch.from_numpy(sampled[2]))
-                if pair.resembles(bare.sample * weight[at] + bias[at]):
-                    letter = case.layout.axes[axis - len(shape)]
-                    how = f"γ and β run along {letter}, not along the channels"
-                    output = bare.expected * weight[index].to(pair.x) + bias[index].to(pair.x)
-                    yield Imitation(self.found(how, f"y = normalized{seen.code.affine}"), output)
+                yield found, weight[index], bias[index]
 
 
 def _listed(values: Array, most: int = 4) -> str:

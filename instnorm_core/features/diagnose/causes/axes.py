@@ -40,10 +40,10 @@ class ChannelsLast(Cause):
         hint = f"  # If x has its channels {end}, pass channels_last={not last} instead."
         if y.shape == x.shape:
             found = self.found(how, f"y = {code.moved(call, theirs, ours)}{hint}")
-            yield Alignment.along(x.movedim(other, 1), y.movedim(other, 1), found)
+            yield Alignment.along(x.movedim(other, 1), y.movedim(other, 1), found, regrouped=True)
         if y.shape == x.movedim(other, right).shape:
             found = self.found(f"{how}, and y has them moved", f"y = {call}{hint}")
-            yield Alignment.along(x.movedim(other, 1), y.movedim(right, 1), found)
+            yield Alignment.along(x.movedim(other, 1), y.movedim(right, 1), found, regrouped=True)
 
 
 class MemoryOrder(Cause):

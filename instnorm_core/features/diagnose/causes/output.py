@@ -68,6 +68,8 @@ class Quantized(Cause):
         span = max((fits.mean + fits.reach).max(), 0) - min((fits.mean - fits.reach).min(), 0)
         input_step = max(span / self._INPUT_STEPS, self._widest_stair(pair))
         slack = 0.51 * step + input_step * abs(pair.formula.line(seen)[0])
+        if slack.min() > (high - low) / 4:
+            return  # Nearly any y within these limits would fit.
         how = f"y is quantized, in steps of {number(step)} from {number(low)} to {number(high)}"
         fix = f"{seen.code.layer}  # Keep this layer in floating point."
         yield Imitation(self.found(how, fix), pair.expected.clamp(low, high), slack)

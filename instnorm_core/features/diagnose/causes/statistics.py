@@ -34,10 +34,11 @@ class RunningStats(Cause):
         if not formula.size:
             how = "each group's own statistics were used, in place of the running ones"
             yield self.changed(formula, how, fix, mean=fits.mean, var=fits.var, size=seen.size)
-        if not ((fits.slope == 1) & (fits.level == fits.mean)).all():  # y = x is `unwritten`.
-            how = "the running statistics of an untrained layer were used: mean 0 and variance 1"
-            fresh = {"mean": seen.pick(0.0), "var": seen.pick(1.0)}
-            yield self.changed(formula, how, fix, **fresh, size=0, rare=True)
+        if ((fits.slope == 1) & (fits.level == fits.mean)).all():
+            return  # y = x is `unwritten`.
+        how = "the running statistics of an untrained layer were used: mean 0 and variance 1"
+        fresh = {"mean": seen.pick(0.0), "var": seen.pick(1.0)}
+        yield self.changed(formula, how, fix, **fresh, size=0, rare=True)
         if can_be_tested(seen) and seen.sloped.any():
             # The first sample's statistics only set the units in which the lines are fitted.
             mean, var = (seen.pick(np.nan_to_num(a[:1], posinf=0)) for a in seen.all_fits[:2])
