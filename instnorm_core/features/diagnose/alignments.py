@@ -32,7 +32,9 @@ class Alignment:
     regrouped: bool = False
 
     @classmethod
-    def along(cls, x: Tensor, y: Tensor, findings: Findings, regrouped: bool = False) -> "Alignment":
+    def along(
+        cls, x: Tensor, y: Tensor, findings: Findings, regrouped: bool = False
+    ) -> "Alignment":
         """For tensors that are both (N, C, ...)."""
         return cls(x, y, (x.shape[0], x.shape[1]), findings, regrouped=regrouped)
 

@@ -12,7 +12,7 @@ from instnorm_core.features.diagnose.causes import APPLIED
 from instnorm_core.features.diagnose.causes.cause import Cause
 from instnorm_core.features.diagnose.causes.divisor import Eps
 from instnorm_core.features.diagnose.evidence import Evidence
-from instnorm_core.features.diagnose.fits import Distances, distances, line
+from instnorm_core.features.diagnose.fits import Distances, distances, fit, line
 from instnorm_core.features.diagnose.formula import Formula
 from instnorm_core.features.diagnose.free_lines import with_free_lines
 from instnorm_core.features.diagnose.pair import Imitation, Pair
@@ -28,6 +28,7 @@ _SCREENED = (8, 24)  # The samples and channels on which every formula is tried 
 _LUCKY_VALUES = 8  # Groups with fewer values could lie on lines by chance.
 _BENT = 3  # No formula's rounding lets y stray this many times as far as its own line's does.
 _OVERTURNING_BITS = 1.5  # By how much, in every group, a fault must fit closer than rounding does.
+_EPS_STEPS = 4  # How often the closest imitation may propose a better ε.
 _LEFT_OVER = 0.02  # An imitation that removes all but this share of the error names a cause.
 
 Branch = tuple[Formula, Sequence[Cause]]  # A formula, and the causes that may still change it.
@@ -153,7 +154,9 @@ def _changed(parents: list[Branch], seen: Evidence) -> Iterator[Branch]:
 def _by_imitation(pair: Pair, other_eps: Iterable[float]) -> list[Explanation]:
     """The imitations that match to within rounding or, failing that, those that nearly do."""
     intended, near = pair.formula.eps, list[Explanation]()
-    for eps in dict.fromkeys((intended, *other_eps)):
+    tries, least, implied = list(dict.fromkeys((intended, *other_eps))), np.inf, intended
+    most = len(tries) + _EPS_STEPS * (len(tries) > 1)
+    for eps in tries:
         other, exact = pair.with_eps(eps), []
         also = {} if eps == intended else Eps().finding(eps, f"about {number(eps)}", intended)
         for cause in APPLIED:
@@ -165,9 +168,24 @@ def _by_imitation(pair: Pair, other_eps: Iterable[float]) -> list[Explanation]:
                     break
                 if left_over <= _LEFT_OVER and not also:
                     near.append(explanation)
+                if (error := remainder.largest.max()) < least:
+                    least, implied = error, _implied_eps(imitation, other)
         if exact:
             return exact
+        if eps == tries[-1] and len(tries) < most and implied > 0 and implied not in tries:
+            tries.append(implied)
     return near
+
+
+def _implied_eps(imitation: Imitation, pair: Pair) -> float:
+    """The ε, to two digits, that would scale an imitation to y, or 0 if none can be tested."""
+    alignment, var = pair.seen.alignment, pair.formula.var
+    gain = fit(*replace(alignment, x=imitation.output).sample).slope
+    gain, var = gain[gain > 0], var[alignment.sampled[:2]][..., 0][gain > 0]
+    # Where the variances are alike or the digits few, an ε would stand in for any other gain.
+    if pair.seen.computed.itemsize == 2 or not var.max(initial=0) > 2 * var.min(initial=np.inf):
+        return 0.0
+    return float(f"{np.median((var + pair.formula.eps) / gain**2 - var):.1e}")
 
 
 def _left_over(imitation: Imitation, pair: Pair) -> tuple[Distances, float]:

@@ -437,3 +437,14 @@ def test_x_itself_with_its_axes_swapped_is_not_running_statistics():
     x = varied(8, 16, 16)
     result = diagnose(x, x.mT.contiguous())
     assert result.verdict != "explained" or result.causes == ("channels_last", "unwritten"), result
+
+
+def test_an_unusual_eps_is_fitted_beside_an_activation_only_where_variances_test_it():
+    x = normal(2, 4, 32, 32)
+    spread = x * torch.tensor([0.5, 1, 2, 4]).view(4, 1, 1)
+    result = diagnose(spread, norm(spread, eps=0.037).relu())
+    assert (result.verdict, result.causes) == ("explained", ("eps", "activation"))
+    assert "0.037" in result.sentence
+    x = norm(x)  # With equal variances, any gain under 1 gives the output of an ε.
+    y = 0.998 * norm(x).relu()
+    assert "eps" not in diagnose(x, y).causes
