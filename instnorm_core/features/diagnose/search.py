@@ -9,6 +9,7 @@ import numpy as np
 
 from instnorm_core.features.diagnose.alignments import MAX_GROUPS, Alignment
 from instnorm_core.features.diagnose.causes import APPLIED
+from instnorm_core.features.diagnose.causes.affine import Affine
 from instnorm_core.features.diagnose.causes.cause import Cause
 from instnorm_core.features.diagnose.causes.divisor import Eps
 from instnorm_core.features.diagnose.evidence import Evidence
@@ -53,7 +54,8 @@ def _by_alignment(alignments: Iterable[Alignment], first: Evidence) -> list[Expl
     found, tried = list[Explanation](), [first.alignment]
     for alignment in alignments:
         named = {name for e in found if not e.free for name in e.seen.alignment.findings}
-        repeats = alignment.bare or not alignment.has_channels or alignment.findings.keys() <= named
+        again = alignment.bare and Affine.name not in alignment.findings
+        repeats = again or not alignment.has_channels or alignment.findings.keys() <= named
         if named and repeats:
             continue  # It could only find the same fault again, or a finer cut of its groups.
         if np.prod(alignment.groups) > MAX_GROUPS or any(map(alignment.pairs_like, tried)):

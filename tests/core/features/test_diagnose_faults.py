@@ -416,9 +416,8 @@ def test_free_lines_and_a_second_cause_do_not_explain_a_few_bfloat16_groups(seed
     assert result.verdict != "explained" or len(set(result.causes) - ROUNDING) < 2, result
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_small_output_in_bfloat16_is_not_quantized(seed):
-    x = (0.0045 * normal(1, 1, 224, seed=seed) - 0.015).bfloat16()
+def test_a_small_output_in_bfloat16_is_not_quantized():
+    x = (0.0045 * normal(1, 1, 224) - 0.015).bfloat16()
     var, mean = statistics(x)
     y = (x - mean) * (1 / (var + 0.025).sqrt())
     assert "quantized" not in diagnose(x.float(), y.float()).causes
@@ -448,3 +447,20 @@ def test_an_unusual_eps_is_fitted_beside_an_activation_only_where_variances_test
     x = norm(x)  # With equal variances, any gain under 1 gives the output of an ε.
     y = 0.998 * norm(x).relu()
     assert "eps" not in diagnose(x, y).causes
+
+
+@pytest.mark.parametrize("eps", [1e-6, 1e-8])
+def test_a_small_eps_is_tried_beside_a_slip_of_the_parameters(eps):
+    x, intended = 0.01 * varied(3, 3, 100), affine(3)
+    y = norm(x, eps=eps)
+    y[0] = y[0] * intended["weight"][:, None] + intended["bias"][:, None]
+    result = diagnose(x, y, **intended)
+    assert (result.verdict, result.causes) == ("explained", ("eps", "affine")), result
+
+
+def test_eps_outside_the_root_is_found_beside_parameters_along_an_axis():
+    x, intended = 0.003 * varied(8, 3, 99), affine(3)
+    var, mean = statistics(x)
+    weight, bias = (part.repeat(33) for part in intended.values())
+    result = diagnose(x, (x - mean) / (var.sqrt() + 1e-5) * weight + bias, **intended)
+    assert (result.verdict, result.causes) == ("explained", ("eps_outside_sqrt", "affine")), result

@@ -16,7 +16,6 @@ from instnorm_core.features.diagnose.findings import Code, Findings
 from instnorm_core.features.diagnose.fits import fit
 from instnorm_core.features.diagnose.formula import Formula
 from instnorm_core.features.diagnose.free_lines import can_be_tested, with_free_lines
-from instnorm_core.features.diagnose.pair import Imitation, Pair
 from instnorm_core.kernels.formats import Array, as_floats
 from instnorm_core.norm.inputs import dtype_name
 from instnorm_core.wording import listed, number
@@ -91,19 +90,8 @@ class Affine(Cause):
             for name, values in given.items()
         )
 
-    def imitations(self, pair: Pair) -> Iterator[Imitation]:
-        seen, shape = pair.seen, pair.x.shape
-        if not (seen.code.case.affine and seen.intended_channels):
-            return
-        plain = replace(pair.formula, weight=seen.pick(1.0), bias=seen.pick(0.0))
-        bare, places = replace(pair, formula=plain), torch.from_numpy(seen.alignment.sampled[2])
-        for found, weight, bias in self._along_an_axis(shape, seen.code):
-            scale, shift = (part.expand(shape[2:]).take(places) for part in (weight, bias))
-            if pair.resembles(bare.sample * scale + shift):
-                yield Imitation(found, bare.expected * weight.to(pair.x) + bias.to(pair.x))
-
     def alignments(self, x: Tensor, y: Tensor, code: Code) -> Iterator[Alignment]:
-        """With a misplaced γ and β taken out of y, a second cause can show."""
+        """Once a misplaced γ and β are taken out of y, it is linear in x again."""
         if not (code.case.affine and y.shape == x.shape):
             return
         if code.case.channels_last:

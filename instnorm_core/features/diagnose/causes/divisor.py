@@ -145,7 +145,7 @@ class Eps(Cause):
     @staticmethod
     def _under_any_weight(formula: Formula, seen: Evidence) -> Iterator[float]:
         """slope² · var + slope² · ε = γ² is linear in ε and γ², which a channel's samples share."""
-        yield from (1e-3, 1e-4)
+        yield from (1e-3, 1e-4, 1e-6, 1e-8)
         power = 2 if formula.divisor is ROOT else 1  # With ε outside the root, drop the squares.
         steep = abs(seen.fits.slope) ** power
         known = steep * formula.var ** (power / 2)
