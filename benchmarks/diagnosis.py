@@ -20,7 +20,7 @@ from instnorm_core.measure.tolerance import TOLERANCES
 if TYPE_CHECKING:
     from instnorm_core.features.diagnose.diagnosis import Diagnosis
 
-SEEDS = range(37_000_000, 37_010_000)  # Held out. Debug and tune on seeds under 100,000.
+SEEDS = range(38_000_000, 38_010_000)  # Held out. Debug and tune on seeds under 100,000.
 ABOVE_ROUNDING = 4  # Times the rounding of the format that the output was computed in.
 OUTCOMES = ("right", "rightly ambiguous", "needlessly ambiguous", "missed", "wrong")
 ROUNDING = {"low_precision", "folded_mean"}

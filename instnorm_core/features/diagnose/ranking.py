@@ -25,6 +25,7 @@ _CLOSEST = 0.05  # The share of the margins below which a closer fit means nothi
 _SCALE_SCATTER = 0.1  # Other measures of spread differ from σ by this over √M between groups.
 _MOST_DIGITS = 23  # In bits. Even in float64, slopes are checked to float32's digits only.
 _SAME_PARAMETERS = 0.01  # A fitted γ and β within this share of the intended ones prove nothing.
+_SAME_ROUNDINGS = 16  # Nor do those within so many roundings, which is more in 16 bits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,8 @@ class Explanation:
             return False
         if formula.free and formula.size:  # γ and β that barely moved only soak up another error.
             moved = abs(formula.weight - intended.weight) + abs(formula.bias - intended.bias)
-            if (moved <= _SAME_PARAMETERS * (abs(intended.weight) + abs(intended.bias))).all():
+            share = max(_SAME_PARAMETERS, _SAME_ROUNDINGS * self.seen.unit)
+            if (moved <= share * (abs(intended.weight) + abs(intended.bias))).all():
                 return True
         if self._untested(formula):
             return True

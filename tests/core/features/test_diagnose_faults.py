@@ -404,16 +404,17 @@ def test_one_group_in_16_bits_does_not_prove_a_rare_formula():
 
 
 def test_fixed_statistics_near_the_first_samples_are_not_two_other_causes():
-    x = (6 * normal(3, 1, 32, 32) + torch.tensor([0.0, -9, 4]).view(3, 1, 1, 1)).bfloat16()
+    scale, shift = torch.tensor([[6, 3, 12], [0, -4.5, 9]]).view(2, 3, 1, 1, 1)
+    x = (scale * normal(3, 1, 32, 32) + shift).bfloat16()
     var, mean = statistics(x[:1].float())
     assert diagnose(x, ((x - mean) / (var + 17).sqrt()).bfloat16()).verdict == "ambiguous"
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_free_lines_and_a_second_cause_do_not_explain_a_few_bfloat16_groups(seed):
+def test_fitted_parameters_do_not_explain_a_small_residual_in_a_few_bfloat16_groups(seed):
     x = (0.015 * (normal(2, 6, 8, seed=seed) + 1.5 * normal(2, 6, 1, seed=seed + 99))).bfloat16()
     result = diagnose(x, (norm(x.float()) + x).bfloat16())
-    assert result.verdict != "explained" or len(set(result.causes) - ROUNDING) < 2, result
+    assert result.verdict != "explained" or "affine" not in result.causes, result
 
 
 def test_a_small_output_in_bfloat16_is_not_quantized():
