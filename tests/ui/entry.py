@@ -7,9 +7,6 @@ import streamlit as st
 from instnorm_ui import shell
 
 folder = Path(__file__).parents[2] / "pages"
-others = [
-    st.Page(script, url_path=script.stem.replace("_", "-"))
-    for script in folder.glob("*.py")
-    if script.stem != st.session_state.page
-]
-shell.run({"": [st.Page(folder / f"{st.session_state.page}.py", default=True), *others]})
+tested = st.Page(folder / f"{st.session_state.page}.py", url_path="tested", default=True)
+linked = [st.Page(script, url_path=script.stem.replace("_", "-")) for script in folder.glob("*.py")]
+shell.run({"": [tested, *linked]})
