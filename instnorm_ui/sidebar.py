@@ -60,12 +60,6 @@ def view(*, with_pick: bool = True, usual_channels: int = _DEFAULT_SIZES["C"]) -
     return View.of(Settings(source, make_layer()), pick)
 
 
-def layer() -> Layer:
-    """Draw ε, γ and β alone, for a page that brings its own tensor."""
-    with st.sidebar:
-        return _layer(None)()
-
-
 def eps(area: DeltaGenerator = st.sidebar) -> float:
     limits = {"min_value": 0.0, "max_value": 1e30, "step": 1e-5, "format": "%g"}
     return float(bound(area.number_input, "ε", "eps", value=1e-5, **limits))

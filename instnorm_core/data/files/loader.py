@@ -66,12 +66,6 @@ class TensorFile:
         with _explained(self.name):
             return self._entries[self._checked(key)].peak_bytes + _BUFFER_BYTES
 
-    def key_of(self, loaded: Loaded | None) -> str | None:
-        """Which of this file's arrays `loaded` is, if any."""
-        return next(
-            (key for key in self.shapes if loaded and self._in_use.get(key) is loaded), None
-        )
-
     def _checked(self, key: str | None) -> str:
         keys = list(self.shapes)
         if key in keys or (key is None and len(keys) == 1):

@@ -95,7 +95,7 @@ def read(name, content, key=None):
     assert type(x) is torch.Tensor
     assert x.dtype in DTYPES.values()
     assert (x.is_cpu, x.is_contiguous(), x.requires_grad) == (True, True, False)
-    assert sorted(x.shape) == sorted(file.shapes[file.key_of(loaded)])
+    assert sorted(x.shape) == sorted(file.shapes[next(iter(file.shapes)) if key is None else key])
     return loaded
 
 
